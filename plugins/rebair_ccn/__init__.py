@@ -1,0 +1,21 @@
+"""A robust matcher: the correspondence network of C2-Matching (Jiang et al., 2021)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rebair_sdk import Offer, hookimpl
+
+if TYPE_CHECKING:
+    from rebair_sdk import Matcher
+
+
+def _load() -> Matcher:
+    from rebair_ccn.matcher import CcnMatcher
+
+    return CcnMatcher()
+
+
+@hookimpl
+def rebair_matchers() -> list[Offer[Matcher]]:
+    return [Offer("ccn", "robust; VGG-16 patches, shipped", _load, "BSD-3-Clause")]

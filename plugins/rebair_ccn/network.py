@@ -1,0 +1,30 @@
+"""The Contrastive Correspondence Network's feature extractor: VGG-16 up to `conv3_1`."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+STRIDE = 4
+
+
+class Branch(nn.Module):
+    """N x 3 x H x W in 0..1 to N x 256 x H/4 x W/4, without the last ReLU."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), False)
+        self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1), False)
+        self.conv1_1 = nn.Conv2d(3, 64, 3, padding=1)
+        self.conv1_2 = nn.Conv2d(64, 64, 3, padding=1)
+        self.conv2_1 = nn.Conv2d(64, 128, 3, padding=1)
+        self.conv2_2 = nn.Conv2d(128, 128, 3, padding=1)
+        self.conv3_1 = nn.Conv2d(128, 256, 3, padding=1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        x = ((image - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        x = F.max_pool2d(self.conv1_2(self.conv1_1(x).relu_()), 2).relu_()
+        x = F.max_pool2d(self.conv2_2(self.conv2_1(x).relu_()), 2).relu_()
+        return self.conv3_1(x)

@@ -1,0 +1,3 @@
+from rebair_sdk.cli import main
+
+main()

@@ -1,0 +1,156 @@
+"""The folder in which an add-on is saved. docs/formats.md describes it."""
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import safetensors.torch
+import torch
+from pydantic import Field, ValidationError
+
+from rebair_sdk.backbones.backbone import Backbone
+from rebair_sdk.config import AddonConfig, Config, Fingerprint, complaint
+from rebair_sdk.errors import RebairError, RebairWarning, first_line
+from rebair_sdk.files import PathLike, existing_file, write_bytes
+from rebair_sdk.refiner.addon import Addon
+
+FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parent / "weights" / "tiny"
+CONFIG, WEIGHTS, CARD = "config.json", "addon.safetensors", "README.md"
+_CARD_TITLE = "# A rebair-sdk add-on"
+
+
+class Manifest(Config):
+    format_version: int
+    split: Literal["image", "features"]
+    feature_channels: int | None = Field(ge=1, le=4096)
+    layer: str | None
+    """Where the backbone was split, if that was at a named layer."""
+    backbone: Fingerprint
+    matchers: tuple[str, ...]
+    addon: AddonConfig
+
+
+def describe(addon: Addon, backbone: Backbone, matchers: Sequence[str]) -> Manifest:
+    split = backbone.spec.split
+    return Manifest(
+        format_version=FORMAT_VERSION,
+        split="features" if addon.feature_channels else "image",
+        feature_channels=addon.feature_channels,
+        layer=split if addon.feature_channels and isinstance(split, str) else None,
+        backbone=backbone.fingerprint(),
+        matchers=tuple(matchers),
+        addon=addon.config,
+    )
+
+
+def check_can_hold_addon(folder: Path) -> None:
+    """Refuse a folder in which saving would replace somebody else's files."""
+    if folder.exists() and not folder.is_dir():
+        raise RebairError(f"Cannot save an add-on in {folder}: it is a file, not a folder.")
+    for name in (CONFIG, CARD):
+        if (folder / name).exists() and not (folder / WEIGHTS).exists():
+            raise RebairError(
+                f"Saving an add-on in {folder} would replace its {name}: use a new folder."
+            )
+
+
+def save(
+    folder: PathLike,
+    addon: Addon,
+    backbone: Backbone,
+    matchers: Sequence[str],
+    notes: Mapping[str, str],
+) -> None:
+    folder, manifest = Path(folder).expanduser(), describe(addon, backbone, matchers)
+    check_can_hold_addon(folder)
+    weights = {name: weight.cpu().contiguous() for name, weight in addon.state_dict().items()}
+    write_bytes(folder / WEIGHTS, safetensors.torch.save(weights))
+    write_bytes(folder / CONFIG, manifest.model_dump_json(indent=2).encode() + b"\n")
+    # A card that its owner has retitled is theirs now.
+    if not (folder / CARD).exists() or (folder / CARD).read_bytes().startswith(
+        _CARD_TITLE.encode()
+    ):
+        write_bytes(folder / CARD, _card(manifest, addon, notes).encode())
+
+
+def read_manifest(folder: PathLike) -> Manifest:
+    folder = Path(folder).expanduser()
+    if not folder.is_dir():
+        raise RebairError(f"Cannot read the add-on {folder}: there is no such folder.")
+    path = existing_file(folder / CONFIG, "add-on's description")
+    try:
+        fields = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise RebairError(f"{path} is not valid JSON: {first_line(error)}.") from error
+    check_format_version(
+        fields.get("format_version") if isinstance(fields, dict) else None, FORMAT_VERSION, path
+    )
+    try:
+        manifest = Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise RebairError(f"{path} does not describe an add-on: {complaint(error)}.") from error
+    if len(manifest.matchers) != len(manifest.addon.stages):
+        raise RebairError(f"{path} does not name one matcher for each stage.")
+    return manifest
+
+
+def check_format_version(found: object, newest: int, path: Path) -> None:
+    if not isinstance(found, int) or found < 1:
+        raise RebairError(f"{path} was not written by rebair-sdk: it has no format version.")
+    if found > newest:
+        raise RebairError(f"{path} has format version {found}, which needs a newer rebair-sdk.")
+
+
+def read_addon(folder: PathLike, manifest: Manifest) -> Addon:
+    path = existing_file(Path(folder) / WEIGHTS, "add-on's weights")
+    try:
+        weights = {name: w.float() for name, w in safetensors.torch.load(path.read_bytes()).items()}
+    except safetensors.SafetensorError as error:
+        raise RebairError(f"{path} is cut short or damaged: {first_line(error)}.") from error
+    with torch.random.fork_rng(devices=[]):
+        addon = Addon(manifest.addon, manifest.feature_channels)
+    try:
+        addon.load_state_dict(weights)
+    except RuntimeError as error:
+        raise RebairError(f"{path} does not have the layers that {CONFIG} describes.") from error
+    if not all(weight.isfinite().all() for weight in weights.values()):
+        raise RebairError(f"{path} is damaged: some weights are not numbers.")
+    return addon
+
+
+def check_fit(folder: PathLike, manifest: Manifest, backbone: Backbone) -> None:
+    """Refuse a backbone of the wrong shape, and warn of one with other weights."""
+    made_for, given = manifest.backbone, backbone.fingerprint()
+    fits = made_for.scale == given.scale
+    if manifest.split == "features":
+        fits = fits and made_for.shapes == given.shapes
+    if not fits:
+        raise RebairError(
+            f"The add-on {folder} was made for {made_for.name} (x{made_for.scale}) and does not "
+            f"fit {given.name} (x{given.scale}): use that backbone, or train an add-on for this one."
+        )
+    if made_for.weights != given.weights:
+        message = (
+            f"The add-on {folder} was trained behind {made_for.name}, "
+            f"and {given.name} has other weights, so it may help less."
+        )
+        warnings.warn(message, RebairWarning, stacklevel=4)
+
+
+def _card(manifest: Manifest, addon: Addon, notes: Mapping[str, str]) -> str:
+    rows = {
+        "Backbone": f"{manifest.backbone.name} (x{manifest.backbone.scale})",
+        "Split": manifest.split,
+        "Matchers": ", ".join(manifest.matchers),
+        "Parameters": f"{sum(weight.numel() for weight in addon.parameters()):,}",
+        **notes,
+    }
+    # An indented block, so that a file's name stays text whatever it contains.
+    facts = "".join(f"    {key}: {' '.join(value.split())}\n" for key, value in rows.items())
+    return (
+        f"{_CARD_TITLE}\n\nIt adds detail from reference photos to a frozen backbone, whose "
+        f"weights it does not contain.\nLoad it with `wrap(backbone, addon=this_folder)`.\n\n{facts}"
+    )

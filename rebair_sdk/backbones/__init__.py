@@ -1,0 +1,1 @@
+"""Frozen models: loading them, keeping them private, and splitting them."""

@@ -1,0 +1,169 @@
+"""A frozen model, ready to run."""
+
+import copy
+import hashlib
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from rebair_sdk.backbones import splits, trial
+from rebair_sdk.backbones.isolation import private_copy
+from rebair_sdk.backbones.spec import BackboneSpec, Encoding, Split
+from rebair_sdk.config import Fingerprint
+from rebair_sdk.errors import RebairError
+from rebair_sdk.pixels import Size, pad_to, round_up, scaled, size_of
+from rebair_sdk.precision import Precision, computing_in
+from rebair_sdk.tiling import Region, tiles
+
+_UNTILED_OUTPUT_PIXELS = 2048**2
+_TILE_OUTPUT_SIDE, _TILE_HALO = 1536, 32
+
+
+class _Lock:
+    """A lock that lets its owner be copied: the copy gets a new one."""
+
+    def __init__(self) -> None:
+        self.held = threading.Lock()
+
+    def __reduce__(self) -> Any:
+        return _Lock, ()
+
+
+class Backbone:
+    """Runs a private copy of a model. Images are N x C x H x W in 0..1, and nothing is clamped."""
+
+    def __init__(self, spec: BackboneSpec, name: str, device: torch.device) -> None:
+        spec = replace(spec, module=private_copy(spec.module).to(device, torch.float32))
+        self.spec = spec if spec.scale else trial.discover(spec, device)
+        self.name, self.device = name, device
+        self.precision: Precision = "fp32"
+        self._last_layer: str | None = None
+        # Many models keep state between the lines of their forward pass.
+        self._lock = _Lock()
+
+    @property
+    def module(self) -> nn.Module:
+        return self.spec.module
+
+    @property
+    def scale(self) -> int:
+        assert self.spec.scale
+        return self.spec.scale
+
+    @property
+    def split(self) -> Split:
+        if isinstance(self.spec.split, str):
+            return splits.layer_split(self._run_padded, self.spec.split)
+        return self.spec.split or splits.image_split(self._run)
+
+    @cached_property
+    def feature_channels(self) -> int:
+        with torch.no_grad():
+            image = trial.trial_image(self.spec.channels, 32, self.device)
+            return self.encode(image).features.shape[1]
+
+    def require_features(self, layer: str | None, channels: int | None, user: str) -> None:
+        """Split at `layer` if no split is known yet, and check the features' width."""
+        self.spec = replace(self.spec, split=self.spec.split or layer)
+        if self.feature_channels != channels:
+            raise RebairError(
+                f"{user} needs features of {channels} channels, "
+                f"but {self.name} is split where there are {self.feature_channels}."
+            )
+
+    def output_size(self, image: Tensor, wanted: Size | None = None) -> Size:
+        """`wanted` if the model can make any size, and otherwise what its scale gives."""
+        return wanted if wanted and self.spec.any_scale else scaled(size_of(image), self.scale)
+
+    def __call__(self, image: Tensor, size: Size | None = None) -> Tensor:
+        """The model's own output, of `output_size(image, size)`."""
+        size = self.output_size(image, size)
+        with self._running():
+            if self.spec.tileable and size[0] * size[1] > _UNTILED_OUTPUT_PIXELS:
+                return self._run_tiled(image, size)
+            return self._run(self.module, image, size)
+
+    def encode(self, image: Tensor, size: Size | None = None) -> Encoding:
+        with self._running():
+            return self.split.encode(self.module, image, self.output_size(image, size))
+
+    def decode(self, features: Tensor, context: Any) -> Tensor:
+        with computing_in("fp32", self.device):
+            return self.split.decode(self.module, features.float(), context)
+
+    def trainable_copy(self, parameters: Collection[str]) -> Self:
+        """A backbone for an adaptation to train, with clones of the named parameters."""
+        if unknown := set(parameters) - dict(self.module.named_parameters()).keys():
+            raise RebairError(f"{self.name} has no parameter '{min(unknown)}' to adapt.")
+        twin = copy.copy(self)
+        twin.spec = replace(self.spec, module=private_copy(self.module, set(parameters)))
+        twin._lock = _Lock()
+        return twin
+
+    def move_to(self, device: torch.device) -> None:
+        self.module.to(device)
+        self.device = device
+
+    def request_precision(self, precision: Precision) -> None:
+        """Compute in `precision` if the plugin calls it safe. The last layer stays in float32."""
+        self.precision, self._last_layer = "fp32", None
+        if precision == "fp32" or precision not in self.spec.precisions:
+            return
+        split = self.spec.split
+        if split is None or isinstance(split, str):
+            self._last_layer = split or trial.last_layer(self.spec, self.device)
+            if self._last_layer is None:
+                return
+        self.precision = precision
+
+    def fingerprint(self) -> Fingerprint:
+        """Ignores names and order, so that each way to load one model gives the same."""
+        weights = [weight.detach().cpu() for weight in self.module.parameters()]
+
+        def digest(parts: list[bytes]) -> str:
+            return hashlib.sha256(b"".join(sorted(parts))).hexdigest()[:16]
+
+        return Fingerprint(
+            name=self.name,
+            scale=self.scale,
+            shapes=digest([str(tuple(weight.shape)).encode() for weight in weights]),
+            weights=digest([hashlib.sha256(w.half().numpy().tobytes()).digest() for w in weights]),
+        )
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with self._lock.held, computing_in(self.precision, self.device):
+            yield
+
+    def _run(self, module: nn.Module, image: Tensor, size: Size) -> Tensor:
+        last = self._last_layer
+        with splits.float32_from(module.get_submodule(last)) if last else nullcontext():
+            return self._run_padded(module, image, size).float()
+
+    def _run_padded(self, module: nn.Module, image: Tensor, size: Size) -> Tensor:
+        spec, own = self.spec, size_of(image)
+        height, width = (max(n, spec.min_size, max(own) if spec.square else 0) for n in own)
+        # Cloned, because some models normalise their input in place.
+        padded = pad_to(image.clone(), round_up((height, width), spec.size_multiple))
+        padded_size = Region(0, 0, *size_of(padded)).rescaled(own, size).size
+        output = spec.call(module, padded, padded_size)
+        if output.shape[2] < size[0] or output.shape[3] < size[1]:
+            raise RebairError(
+                f"{self.name} turned {own} pixels into {size_of(output)}, where {size} was due."
+            )
+        return Region(0, 0, *size).of(output)
+
+    def _run_tiled(self, image: Tensor, size: Size) -> Tensor:
+        output, own = image.new_empty(*image.shape[:2], *size), size_of(image)
+        side = _TILE_OUTPUT_SIDE // self.scale
+        for core, tile in tiles(own, side, _TILE_HALO, max(self.spec.size_multiple, 16)):
+            big_core, big_tile = core.rescaled(own, size), tile.rescaled(own, size)
+            restored = self._run(self.module, tile.of(image), big_tile.size)
+            big_core.of(output).copy_(big_core.within(big_tile).of(restored))
+        return output

@@ -1,0 +1,67 @@
+"""Reading weight files without running anything in them."""
+
+import pickle
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from rebair_sdk.errors import RebairError
+from rebair_sdk.files import PathLike, existing_file
+
+Weights = dict[str, Tensor]
+
+# In order of preference: averaged weights are the ones that authors publish figures for.
+_NESTS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net", "sd")
+_WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")
+
+
+def read_weights(path: PathLike) -> Weights:
+    """The flat state dict in a checkpoint, on the CPU, in float32, without wrapper prefixes."""
+    path = existing_file(path, "checkpoint")
+    content = _read(path)
+    while isinstance(content, Mapping):
+        nests = [key for key in _NESTS if key in content] or list(content)[: len(content) == 1]
+        if not nests or not isinstance(content[nests[0]], Mapping):
+            break
+        content = content[nests[0]]
+    if isinstance(content, Mapping) and "param_groups" in content:
+        raise RebairError(f"{path} holds an optimiser's state: use the model file saved beside it.")
+    entries = content.items() if isinstance(content, Mapping) else ()
+    weights = {
+        _WRAPPERS.sub("", name): value.float() if value.is_floating_point() else value
+        for name, value in entries
+        if isinstance(name, str) and isinstance(value, Tensor)
+    }
+    if not weights:
+        raise RebairError(f"{path} holds no model weights: save the model's state_dict() instead.")
+    return weights
+
+
+def _read(path: Path) -> Any:
+    is_safetensors = path.suffix.lower() == ".safetensors"
+    if not is_safetensors and torch.__version__ < "2.6":
+        raise RebairError(
+            f"{path} is a pickle, which torch before 2.6 cannot read safely: "
+            "upgrade torch, or use a .safetensors file."
+        )
+    try:
+        if is_safetensors:
+            return load_file(path)
+        with warnings.catch_warnings(action="ignore"):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        refused = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
+        if refused or "TorchScript" in str(error):
+            raise RebairError(
+                f"{path} holds code or Python objects, which are never loaded: "
+                "if you trust it, save its state_dict() to a new file and use that."
+            ) from error
+        raise RebairError(
+            f"{path} is cut short, damaged or not a checkpoint: download or save it again."
+        ) from error

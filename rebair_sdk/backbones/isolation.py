@@ -1,0 +1,32 @@
+"""Private copies, so that the user's module is never run or changed."""
+
+import copy
+from collections.abc import Collection
+from typing import Any
+
+from torch import Tensor, nn
+
+from rebair_sdk.errors import RebairError, first_line
+
+
+def private_copy(module: nn.Module, trainable: Collection[str] = ()) -> nn.Module:
+    """A copy in eval mode, with its own buffers and frozen parameters that share storage.
+
+    The parameters named in `trainable` are cloned instead, and require gradients.
+    """
+    memo: dict[int, Any] = {}
+    for name, weight in module.named_parameters():
+        # Tensors made under inference_mode cannot take part in a backward pass.
+        cloned = name in trainable or weight.is_inference()
+        data = weight.detach().clone() if cloned else weight.detach()
+        memo[id(weight)] = nn.Parameter(data, requires_grad=name in trainable)
+    for layer in module.modules():
+        for value in (*vars(layer).values(), *layer.buffers(recurse=False)):
+            # Results that a layer keeps from its last forward pass refuse to be deep-copied.
+            if isinstance(value, Tensor) and not value.is_leaf:
+                memo[id(value)] = value.detach().clone()
+    try:
+        return copy.deepcopy(module, memo).eval()
+    except (TypeError, RuntimeError) as error:
+        name = type(module).__name__
+        raise RebairError(f"Cannot copy the {name} module: {first_line(error)}.") from error

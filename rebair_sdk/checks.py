@@ -1,0 +1,29 @@
+"""Checks on the tensors that users pass in."""
+
+from typing import Any
+
+from torch import Tensor
+
+from rebair_sdk.errors import RebairError
+
+
+def check_images(images: Any, name: str, batch: int | None = None) -> None:
+    """Require finite floats, N x C x H x W with C of 1 or 3; with `batch`, N is that or 1."""
+    if not isinstance(images, Tensor):
+        raise RebairError(
+            f"{name} is a {type(images).__name__}, not a tensor: use restore() for that."
+        )
+    if images.ndim != 4 or images.shape[1] not in (1, 3) or not images.numel():
+        shape = tuple(images.shape)
+        raise RebairError(f"{name} has the shape {shape}, not N x C x H x W with 1 or 3 channels.")
+    if not images.is_floating_point():
+        raise RebairError(f"{name} holds {images.dtype}, not floats in 0..1.")
+    if not images.isfinite().all():
+        raise RebairError(f"{name} has values that are not finite.")
+    if batch is not None:
+        check_batch(len(images), name, batch)
+
+
+def check_batch(count: int, name: str, batch: int) -> None:
+    if count not in (1, batch):
+        raise RebairError(f"{name} is a batch of {count}, but the image is a batch of {batch}.")

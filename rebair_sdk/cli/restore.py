@@ -1,0 +1,83 @@
+"""`rebair restore`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from rebair_sdk.cli import options
+from rebair_sdk.cli.terminal import complain, say
+from rebair_sdk.errors import RebairError
+
+if TYPE_CHECKING:
+    from rebair_sdk import Result
+
+
+def restore(
+    inputs: Annotated[list[Path], Argument(help="Photos, or folders of them.")],
+    output: Annotated[Path, Option("--output", "-o", help="A file for one photo, or a folder.")],
+    refs: Annotated[
+        list[Path] | None,
+        Option("--ref", help="A sharp photo of the same scene, or a folder; may be repeated."),
+    ] = None,
+    backbone: options.Backbone = options.DEFAULT_BACKBONE,
+    addon: options.Addon = "auto",
+    matchers: options.Matchers = None,
+    scale: Annotated[float | None, Option(help="The enlargement, if not the backbone's.")] = None,
+    adapt: options.Adapt = None,
+    compare: Annotated[
+        bool, Option("--compare", help="Also write NAME.compare.png, which shows what changed.")
+    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    precision: options.Precision = "auto",
+    device: options.Device = "auto",
+) -> None:
+    """Restore photos, borrowing detail from references."""
+    from rebair_sdk.cli.outputs import plan_outputs
+    from rebair_sdk.images import expand_folder
+
+    reference_files = [file for path in refs or () for file in expand_folder(path)]
+    jobs = plan_outputs(inputs, reference_files, output.expanduser(), compare, overwrite)
+    restorer = options.wrapped(
+        backbone, addon, matchers, adapt=adapt, precision=precision, device=device
+    )
+    references = restorer.prepare(reference_files)
+    failed = False
+    for source, destination, comparison in jobs:
+        # A folder of references may well hold the photo itself.
+        others = [
+            r
+            for r, file in zip(references, reference_files, strict=True)
+            if file.resolve() != source.resolve()
+        ]
+        try:
+            result = restorer.restore(source, others, scale)
+            result.save(destination)
+            if comparison:
+                result.save_comparison(comparison)
+        except RebairError as error:
+            complain(f"Error: {error}")
+            failed = True
+            continue
+        height, width = result.image.shape[2:]
+        say(f"{source} -> {destination} ({width}x{height})")
+        if restorer.addon:
+            report_use(result)
+        if comparison:
+            say(f"  Comparison: {comparison}")
+    if failed:
+        raise Exit(1)
+
+
+def report_use(result: Result) -> None:
+    for use in result.references:
+        say(
+            f"  {use.name}: "
+            + (f"used for {use.share:.0%} of the picture" if use.matched else "no match")
+        )
+    if not result.references:
+        say("  No references were given (--ref), so this is the backbone's result.")
+    elif not result.matched:
+        say("  No reference matched, so the result is no better than the backbone's alone.")

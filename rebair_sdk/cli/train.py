@@ -1,0 +1,92 @@
+"""`rebair train`."""
+
+from __future__ import annotations
+
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from rich.progress import Progress as Bar
+from typer import Exit, Option
+
+import rebair_sdk
+from rebair_sdk.cli import options
+from rebair_sdk.cli.terminal import complain, progress_bar, say
+
+if TYPE_CHECKING:
+    from rebair_sdk import Progress
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+def train(
+    data: Annotated[
+        list[Path], Option(help="A folder for each scene, and loose photos; may be repeated.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The add-on's folder.")],
+    backbone: options.Backbone = options.DEFAULT_BACKBONE,
+    config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
+    steps: Annotated[int | None, Option(help="Overrides the config's.")] = None,
+    degradation: Annotated[str | None, Option(help=options.DEGRADATION_HELP)] = None,
+    addon: Annotated[
+        str | None, Option(help="Start from a saved add-on, or from the shipped one (auto).")
+    ] = None,
+    split: Annotated[str, Option(help="auto, image, or the model's last layer.")] = "auto",
+    matchers: options.Matchers = None,
+    precision: options.Precision = "auto",
+    device: options.Device = "auto",
+) -> None:
+    """Train an add-on behind a frozen backbone. Run it again to resume."""
+    import torch
+
+    settings = rebair_sdk.TrainConfig.from_toml(config) if config else rebair_sdk.TrainConfig()
+    overrides = {
+        k: v for k, v in {"steps": steps, "degradation": degradation}.items() if v is not None
+    }
+    settings = rebair_sdk.TrainConfig(**{**dict(settings), **overrides})
+    torch.manual_seed(settings.seed)
+    start = addon or settings.addon or rebair_sdk.AddonConfig()
+    restorer = options.wrapped(
+        backbone, start, matchers, split=split, precision=precision, device=device
+    )
+    try:
+        with progress_bar() as bar:
+            display = _Display(bar)
+            last = rebair_sdk.train(restorer, data, output, settings, on_progress=display.show)
+    except KeyboardInterrupt:
+        complain(f"Stopped. The work so far is in {output}: run the same command to go on.")
+        raise Exit(130) from None
+    if last.loss is None:
+        say(f"{output} has had its {last.done} steps already: raise --steps to train further.")
+    else:
+        say(f"Saved the add-on in {output} after {last.done} steps{_gain(last)}.")
+
+
+def _gain(progress: Progress) -> str:
+    return "" if progress.gain is None else f", validation gain {progress.gain:+.2f} dB"
+
+
+class _Display:
+    """A bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self, bar: Bar) -> None:
+        self._bar, self._task = bar, bar.add_task("Starting", total=None)
+        self._phase, self._printed_at = "", 0.0
+
+    def show(self, progress: Progress) -> None:
+        text = progress.phase.capitalize() + _gain(progress)
+        if progress.phase != self._phase:
+            self._phase = progress.phase
+            self._bar.reset(self._task, total=progress.total, completed=progress.done)
+        self._bar.update(self._task, completed=progress.done, description=text)
+        left = self._bar.tasks[0].time_remaining
+        if (
+            self._bar.disable
+            and left
+            and time.monotonic() - self._printed_at > _SECONDS_BETWEEN_LINES
+        ):
+            self._printed_at = time.monotonic()
+            complain(
+                f"{text}: {progress.done}/{progress.total}, {timedelta(seconds=round(left))} left"
+            )

@@ -1,0 +1,108 @@
+"""The typed settings of an add-on."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from rebair_sdk.errors import RebairError
+
+Role = Literal["robust", "precise"]
+
+
+def complaint(error: ValidationError) -> str:
+    first = error.errors()[0]
+    unknown = first["type"] == "extra_forbidden"
+    message = "there is no such setting" if unknown else first["msg"].removeprefix("Value error, ")
+    place = ".".join(map(str, first["loc"]))
+    message = message[0].lower() + message[1:].rstrip(".")
+    return f"{place}: {message}" if place else message
+
+
+class _Checked(type(BaseModel)):  # type: ignore[misc]
+    def __call__(cls, *args: Any, **fields: Any) -> Any:
+        try:
+            return super().__call__(*args, **fields)
+        except ValidationError as error:
+            raise RebairError(f"Bad {cls.__name__}: {complaint(error)}.") from None
+
+
+class Config(BaseModel, metaclass=_Checked):
+    """Immutable, rejects unknown fields, and its constructor fails with a `RebairError`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class StageConfig(Config):
+    role: Role
+    """Which matcher feeds this stage."""
+    match_against: Literal["input", "result"]
+    """The enlarged input, or the result so far."""
+    alignment: Literal["post", "pre", "pixels"]
+    """Warp the reference's features at each scale, its shallow features, or its pixels."""
+    channels: Annotated[
+        tuple[Annotated[int, Field(ge=1, le=1024)], ...], Field(min_length=1, max_length=4)
+    ]
+    """From fine to coarse; each scale is half the size of the last."""
+    fold: Literal[1, 2, 4] = 1
+    """The finest scale packs `fold` x `fold` pixels into one position."""
+    heads: int = Field(4, ge=1)
+    dense_layers: int = Field(4, ge=1, le=16)
+    growth: float = Field(0.5, gt=0, le=2)
+    """The channels that each layer of a dense block adds, as a share of the block's."""
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        if any(width % self.heads for width in self.channels):
+            raise ValueError(f"channels {self.channels} must be multiples of {self.heads} heads")
+        return self
+
+    @property
+    def stride(self) -> int:
+        return self.fold * 2 ** (len(self.channels) - 1)
+
+
+def _paper_stages(width: int) -> tuple[StageConfig, ...]:
+    size: dict[str, Any] = {
+        "channels": (width, 2 * width, 4 * width),
+        "dense_layers": 5,
+        "growth": 29 / 64,
+    }
+    return (
+        StageConfig(role="robust", match_against="input", alignment="post", **size),
+        StageConfig(role="precise", match_against="result", alignment="pre", **size),
+    )
+
+
+_TINY: dict[str, Any] = {"alignment": "pixels", "heads": 2, "dense_layers": 2, "growth": 1.0}
+PRESETS = {
+    "tiny": (
+        StageConfig(role="robust", match_against="input", channels=(32, 32), fold=4, **_TINY),
+        StageConfig(role="precise", match_against="result", channels=(32, 48, 64), fold=2, **_TINY),
+    ),
+    "small": _paper_stages(32),
+    "large": _paper_stages(64),
+}
+
+
+class AddonConfig(Config):
+    """The shape of a new add-on: a preset, or stages written out."""
+
+    preset: Literal["tiny", "small", "large"] = "tiny"
+    stages: Annotated[tuple[StageConfig, ...], Field(min_length=1, max_length=4)] = PRESETS["tiny"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_preset(cls, fields: Any) -> Any:
+        if isinstance(fields, Mapping) and str(fields.get("preset")) in PRESETS:
+            return {"stages": PRESETS[fields["preset"]], **fields}
+        return fields
+
+
+class Fingerprint(Config):
+    """Tells one backbone from another."""
+
+    name: str
+    scale: int
+    shapes: str
+    weights: str

@@ -1,0 +1,61 @@
+"""The hooks that plugins implement. Importing this file imports no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+import pluggy
+
+if TYPE_CHECKING:
+    from rebair_sdk.adaptation import Adaptation
+    from rebair_sdk.backbones.checkpoints import Weights
+    from rebair_sdk.backbones.spec import BackboneSpec
+    from rebair_sdk.files import PathLike
+    from rebair_sdk.matching.matcher import Matcher
+
+hookspec = pluggy.HookspecMarker("rebair")
+hookimpl = pluggy.HookimplMarker("rebair")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Offer(Generic[T]):
+    """Something that users ask for by name. `load` runs only then, so import heavy things there."""
+
+    name: str
+    summary: str
+    load: Callable[..., T]
+    licence: str = "Apache-2.0"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A plugin's bid for a model. The highest priority wins; its `load` gets `wrap`'s settings."""
+
+    load: Callable[..., BackboneSpec]
+    priority: int = 0
+
+
+class Hooks(Protocol):
+    @hookspec
+    def rebair_claim_weights(self, weights: Weights) -> Claim | None:
+        """Claim a checkpoint, given as a flat float32 state dict."""
+
+    @hookspec
+    def rebair_claim_module(self, model: Any) -> Claim | None:
+        """Claim a live object that was passed to `wrap`. Never run or change it."""
+
+    @hookspec
+    def rebair_backbones(self) -> Iterable[Offer[PathLike]]:
+        """Give names to checkpoints."""
+
+    @hookspec
+    def rebair_matchers(self) -> Iterable[Offer[Matcher]]:
+        """Offer matchers. `load` gets the options of `load_matcher`."""
+
+    @hookspec
+    def rebair_adaptations(self) -> Iterable[Offer[Adaptation]]:
+        """Offer ways to adapt a backbone at test time."""

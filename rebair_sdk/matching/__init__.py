@@ -1,0 +1,1 @@
+"""Finding where each pixel of an image lies in a reference."""

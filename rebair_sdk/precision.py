@@ -1,0 +1,36 @@
+"""Which device and number type to compute in."""
+
+from typing import Literal
+
+import torch
+
+from rebair_sdk.errors import RebairError, first_line
+
+Precision = Literal["fp32", "bf16", "fp16"]
+DTYPES: dict[Precision, torch.dtype] = {
+    "fp32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+}
+
+
+def checked_device(name: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise RebairError(f"Cannot use the device '{name}': {first_line(error)}.") from error
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    """bf16 where the hardware has instructions for it. Emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp32"
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16" if native else "fp32"
+
+
+def computing_in(precision: Precision, device: torch.device) -> torch.autocast:
+    """Run convolutions in `precision`, whatever autocast the caller has switched on."""
+    if precision == "fp32":
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, DTYPES[precision])

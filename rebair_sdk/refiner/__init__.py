@@ -1,0 +1,1 @@
+"""The add-on: the only weights that are trained."""

@@ -1,0 +1,49 @@
+"""The stages in sequence."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rebair_sdk.config import AddonConfig
+from rebair_sdk.precision import Precision, computing_in
+from rebair_sdk.refiner.alignment import Source
+from rebair_sdk.refiner.draft import Draft
+from rebair_sdk.refiner.stage import Stage
+
+FindSources = Callable[[int, Tensor], Sequence[Source]]
+"""Given a stage's number and the image to match against: the same R references, matched."""
+
+
+class Refined(NamedTuple):
+    image: Tensor
+    """N x 3 x H x W, unclamped."""
+    usage: Tensor
+    """N x R x H x W: how far each reference was used; the sum over R is at most 1."""
+
+
+class Addon(nn.Module):
+    """`feature_channels` gives it paths into and out of the backbone's features."""
+
+    def __init__(self, config: AddonConfig, feature_channels: int | None = None) -> None:
+        super().__init__()
+        self.config, self.feature_channels = config, feature_channels
+        self.stages = nn.ModuleList(Stage(stage, feature_channels) for stage in config.stages)
+
+    def forward(self, draft: Draft, find_sources: FindSources, precision: Precision) -> Refined:
+        image, tap = draft.restored, draft.tap
+        # Kept apart, because the decoder gets the sum of all changes to the features.
+        pixels, changes = image, torch.zeros((), device=image.device)
+        usage = changes
+        for index, stage in enumerate(self.stages):
+            against = draft.enlarged if stage.config.match_against == "input" else image
+            sources = find_sources(index, against.detach())
+            with computing_in(precision, image.device):
+                update = stage(draft, image, tap.features + changes if tap else None, sources)
+            image = pixels = pixels + update.image
+            if tap:
+                changes = changes + update.features
+                image = pixels + tap.effect(changes)
+            usage = update.shares + usage * (1 - update.shares.sum(1, keepdim=True))
+        return Refined(image, usage)

@@ -1,0 +1,53 @@
+"""What the refiner starts from: the backbone's work on one tile."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from rebair_sdk.backbones.backbone import Backbone
+from rebair_sdk.backbones.spec import Encoding
+from rebair_sdk.pixels import Size, resize, size_of, to_rgb
+
+
+def cell_size(scale: float) -> int:
+    """How many output pixels one input pixel vouches for. References supply what is finer.
+
+    At scale 1 it is damage, not size, that has taken the finest detail.
+    """
+    return min(max(round(scale), 2), 8)
+
+
+@dataclass
+class FeatureTap:
+    """The backbone's features F, in units near 0..1 and at the size of the draft."""
+
+    backbone: Backbone
+    encoding: Encoding
+    size: Size
+
+    @cached_property
+    def features(self) -> Tensor:
+        return resize(self.encoding.features / self.backbone.spec.feature_unit, self.size)
+
+    @cached_property
+    def decoded(self) -> Tensor:
+        return self.backbone.decode(*self.encoding)
+
+    def effect(self, change: Tensor) -> Tensor:
+        """N x 3 x H x W: what adding `change` to the features does to the decoded image."""
+        features, context = self.encoding
+        change = resize(change, size_of(features)) * self.backbone.spec.feature_unit
+        return to_rgb(
+            resize(self.backbone.decode(features + change, context) - self.decoded, self.size)
+        )
+
+
+@dataclass(frozen=True)
+class Draft:
+    restored: Tensor
+    """N x 3 x H x W in 0..1: the backbone's output."""
+    enlarged: Tensor
+    """The input, brought to that size."""
+    scale: float
+    tap: FeatureTap | None = None

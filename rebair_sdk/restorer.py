@@ -1,0 +1,193 @@
+"""The module that `wrap` returns."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from rebair_sdk import addon_files
+from rebair_sdk.adaptation import Adaptation
+from rebair_sdk.backbones.backbone import Backbone
+from rebair_sdk.checks import check_batch, check_images
+from rebair_sdk.errors import RebairError
+from rebair_sdk.files import PathLike
+from rebair_sdk.images import ImageLike, as_picture, check_size
+from rebair_sdk.matching.matcher import Matcher
+from rebair_sdk.pipeline import USAGE_CELL, refine
+from rebair_sdk.pixels import Size, resize, scaled, size_of, to_rgb, with_channels
+from rebair_sdk.precision import DTYPES, Precision, fastest_precision
+from rebair_sdk.references import Photo, PreparedReference, References, as_references
+from rebair_sdk.refiner.addon import Addon, Refined
+from rebair_sdk.result import Result, summarise_use
+
+_SCALES = (0.25, 32)
+
+
+class Restorer(nn.Module):
+    """A frozen backbone and an add-on. Its parameters are the add-on's alone."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        addon: Addon | None,
+        addon_name: str,
+        matchers: Sequence[tuple[str, Matcher]],
+        adaptation: Adaptation | None,
+        precision: Precision | None,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.addon, self.addon_name = backbone, addon, addon_name
+        # In tuples, so that they do not become submodules.
+        self.matcher_names = tuple(name for name, _ in matchers)
+        self.matchers = tuple(matcher for _, matcher in matchers)
+        self.adaptation = adaptation
+        self._asked_precision = precision
+        backbone.request_precision(precision or "fp32")
+        self.to(backbone.device).eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.device
+
+    @property
+    def precision(self) -> Precision:
+        """That of the add-on and the matchers."""
+        return self._asked_precision or fastest_precision(self.device)
+
+    def forward(
+        self, image: Tensor, references: References = None, scale: float | None = None
+    ) -> Tensor:
+        """Restore float N x C x H x W in 0..1 to float32 N x C x sH x sW, unclamped.
+
+        References have any sizes, and batch 1 (shared) or N. The result is on the image's device.
+        """
+        check_images(image, "The image")
+        if image.shape[1] != (channels := self.backbone.spec.channels):
+            raise RebairError(
+                f"The image has {image.shape[1]} channels, but {self.backbone.name} takes {channels}."
+            )
+        size, prepared = self._output_size(image, scale), self._read(references, len(image))
+        with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
+            batch = image.to(self.device, torch.float32)
+            if not self.adaptation and not (prepared and self.addon):
+                return resize(self.backbone(batch, size), size).to(image.device)
+            # A batch is run as one, so that an add-on at rest gives the model's own numbers.
+            together = len(batch) > 1 and not self.adaptation
+            restored = resize(self.backbone(batch, size), size) if together else None
+            outputs = []
+            for index, one in enumerate(batch.split(1)):
+                photos = [reference.for_image(index) for reference in prepared]
+                known = None if restored is None else restored[index, None]
+                outputs.append(
+                    self._refine(self._adapted(one, photos), one, photos, size, known).image
+                )
+            return torch.cat(outputs).to(image.device)
+
+    def prepare(self, references: References) -> list[PreparedReference]:
+        """Read references once. Passed to later calls, they keep the matchers' work on them too."""
+        return as_references(references)
+
+    @torch.no_grad()
+    def restore(
+        self, image: ImageLike, references: References = None, scale: float | None = None
+    ) -> Result:
+        """Restore one picture: a path, a PIL image, an H x W x C array or a C x H x W tensor."""
+        picture = as_picture(image)
+        size, prepared = self._output_size(picture.colour, scale), self._read(references, 1)
+        photos = [reference.for_image(0) for reference in prepared]
+        colour = picture.colour.to(self.device)
+        backbone = self._adapted(colour, photos)
+        restored = _run_on_any_channels(backbone, colour, size)
+        output, usage = self._refine(backbone, colour, photos, size, restored)
+        alpha = None if picture.alpha is None else resize(picture.alpha, size).clamp(0, 1)
+        uses = summarise_use([reference.name for reference in prepared], usage[0].cpu())
+        return Result(
+            uses, restored.cpu(), picture.colour, replace(picture, colour=output.cpu(), alpha=alpha)
+        )
+
+    def save_addon(self, folder: PathLike, notes: Mapping[str, str] | None = None) -> None:
+        """Write config.json, addon.safetensors and a model card, to which `notes` adds rows."""
+        if self.addon is None:
+            raise RebairError("There is no add-on to save: this model was wrapped with addon=None.")
+        addon_files.save(folder, self.addon, self.backbone, self.matcher_names, notes or {})
+
+    def __repr__(self) -> str:
+        weights = sum(weight.numel() for weight in self.parameters())
+        on_features = self.addon is not None and self.addon.feature_channels
+        fields = {
+            "backbone": f"{self.backbone.name} ({self.backbone.spec.architecture}, "
+            f"x{self.backbone.scale}, {self.backbone.precision})",
+            "addon": f"{self.addon_name} ({weights:,} parameters)" if self.addon else None,
+            "split": "features" if on_features else "image",
+            "matchers": ", ".join(self.matcher_names) or None,
+            "adapt": type(self.adaptation).__name__ if self.adaptation else None,
+            "precision": self.precision,
+            "device": self.device,
+        }
+        return "Restorer(\n" + "".join(f"  {key}={value}\n" for key, value in fields.items()) + ")"
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """What `.to()` and its kin call. Weights only move; a cast sets the precision instead."""
+        probe = fn(torch.zeros(1, dtype=torch.float64, device=self.device))
+        self.backbone.move_to(probe.device)
+        for matcher in self.matchers:
+            matcher.to(probe.device)
+        for precision, dtype in DTYPES.items():
+            if probe.dtype == dtype:
+                self._asked_precision = precision
+                self.backbone.request_precision(precision)
+        return super()._apply(lambda tensor: tensor.to(probe.device), recurse)
+
+    def _output_size(self, image: Tensor, scale: float | None) -> Size:
+        if scale is None:
+            scale = self.backbone.scale
+        elif not isinstance(scale, Real) or not _SCALES[0] <= scale <= _SCALES[1]:
+            raise RebairError(
+                f"The scale must be from {_SCALES[0]} to {_SCALES[1]}, not {scale!r}."
+            )
+        size = scaled(size_of(image), scale)
+        check_size(max(size, self.backbone.output_size(image, size), key=math.prod), "The result")
+        return size
+
+    @staticmethod
+    def _read(references: References, batch: int) -> list[PreparedReference]:
+        prepared = as_references(references)
+        for reference in prepared:
+            check_batch(len(reference.photos), reference.name.capitalize(), batch)
+        return prepared
+
+    def _adapted(self, image: Tensor, photos: Sequence[Photo]) -> Backbone:
+        if not self.adaptation:
+            return self.backbone
+        with torch.inference_mode(False), torch.enable_grad():
+            references = [to_rgb(photo.image).to(self.device, copy=True) for photo in photos]
+            image = with_channels(image.detach(), self.backbone.spec.channels).clone()
+            return self.adaptation.adapt(self.backbone, image, references)
+
+    def _refine(
+        self,
+        backbone: Backbone,
+        image: Tensor,
+        photos: Sequence[Photo],
+        size: Size,
+        restored: Tensor | None,
+    ) -> Refined:
+        if self.addon and photos:
+            return refine(
+                backbone, self.addon, self.matchers, self.precision, image, photos, size, restored
+            )
+        unused = torch.zeros(1, len(photos), *(-(-n // USAGE_CELL) for n in size))
+        return Refined(
+            resize(backbone(image, size), size) if restored is None else restored, unused
+        )
+
+
+def _run_on_any_channels(backbone: Backbone, image: Tensor, size: Size) -> Tensor:
+    """A grey picture stays grey, and a grey model restores each colour on its own."""
+    if backbone.spec.channels == 1:
+        return resize(backbone(image.transpose(0, 1), size).transpose(0, 1), size)
+    return resize(with_channels(backbone(to_rgb(image), size), image.shape[1]), size)

@@ -1,0 +1,1 @@
+"""Training an add-on on folders of photos."""

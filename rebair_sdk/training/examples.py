@@ -1,0 +1,156 @@
+"""Training examples. Matching costs far more than a step, so each is made once and kept on disk."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import safe_open
+from torch import Tensor
+from torch.nn import functional as F
+
+from rebair_sdk.config import StageConfig
+from rebair_sdk.errors import RebairError
+from rebair_sdk.files import write_bytes
+from rebair_sdk.images import read_picture
+from rebair_sdk.matching.geometry import inside
+from rebair_sdk.pixels import pad_to, resize, scaled, size_of, to_bytes, to_grey, to_rgb
+from rebair_sdk.placement import TileMatching, place
+from rebair_sdk.references import Photo
+from rebair_sdk.refiner.alignment import Source
+from rebair_sdk.restorer import Restorer
+from rebair_sdk.scenes import as_target
+from rebair_sdk.tiling import Region
+from rebair_sdk.training import synthesis
+from rebair_sdk.training.config import TrainConfig
+from rebair_sdk.training.plan import Job, Plan
+
+INTEREST_CELL = 16
+_SMALLEST_SIDE = 32
+
+
+@torch.no_grad()
+def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, path: Path) -> None:
+    assert restorer.addon
+    random, backbone = np.random.default_rng(plan.seed), job.backbone
+    photo, references = _photos(plan, config, random)
+    target = as_target(photo, backbone.scale, backbone.spec.channels)
+    image = job.degradation(target, backbone.scale, random).to(restorer.device)
+    restored, size = to_rgb(backbone(image)), size_of(target)
+    against = {"result": restored, "input": to_rgb(resize(image, size))}
+    placements = place([Photo(r) for r in references], restored, grey=image.shape[1] == 1)
+    matching = TileMatching(
+        restorer.matchers,
+        placements,
+        restored,
+        Region(0, 0, *size),
+        backbone.scale,
+        restorer.precision,
+    )
+
+    tensors = {
+        "target": to_bytes(to_rgb(target)),
+        "input": to_bytes(image),
+        "restored": restored.half(),
+    }
+    related, best_confidence = len(references) - plan.matches_stranger, torch.zeros(())
+    for stage, stage_config in enumerate(restorer.addon.config.stages):
+        for index, source in enumerate(matching(stage, against[stage_config.match_against])):
+            tensors |= {f"{stage}.{index}.{k}": v for k, v in _stored(source, stage_config).items()}
+            if index < related:
+                best_confidence = torch.maximum(best_confidence, source.confidence)
+    # Crops of empty sky, or without a match, teach little.
+    texture = to_grey(restored - F.avg_pool2d(restored, 5, 1, 2, count_include_pad=False)).abs()
+    tensors["interest"] = F.avg_pool2d((texture + 0.002) * (best_confidence + 0.25), INTEREST_CELL)
+    facts = {"related": str(related), "unrelated": str(int(plan.matches_stranger))}
+    write_bytes(
+        path,
+        safetensors.torch.save({k: v[0].cpu().contiguous() for k, v in tensors.items()}, facts),
+    )
+
+
+def _photos(
+    plan: Plan, config: TrainConfig, random: np.random.Generator
+) -> tuple[Tensor, list[Tensor]]:
+    """The target, and its references with the unrelated one last."""
+    zoom = random.uniform(0.65, 0.95) if plan.variant else 1.0
+
+    def load(path: Path) -> Tensor:
+        photo = to_rgb(read_picture(path).colour)
+        size = size_of(photo)
+        if min(size) < _SMALLEST_SIDE:
+            raise RebairError(
+                f"{path} is too small to train on: each side needs {_SMALLEST_SIDE} pixels."
+            )
+        factor = max(
+            zoom * min(1, config.longest_side / max(size)), min(1, config.crop * 2 / min(size))
+        )
+        return resize(photo, scaled(size, factor))
+
+    target = load(plan.target)
+    stranger = load(plan.stranger) if plan.stranger else target.flip(1, 2, 3)
+    references = [load(path) for path in plan.views]
+    if not plan.validates:
+        references = [synthesis.roughened(reference, stranger, random) for reference in references]
+    if not references:
+        count = min(1 + int(random.random() < 0.3), config.max_references)
+        references = [synthesis.another_view(target, stranger, random) for _ in range(count)]
+        # Resampled, so that the target's grain is not simply that of its references.
+        target = resize(target, scaled(size_of(target), random.uniform(0.8, 1)))
+    return target, [*references, stranger] if plan.matches_stranger else references
+
+
+def _stored(source: Source, stage: StageConfig) -> dict[str, Tensor]:
+    assert source.points is not None
+    confidence = (source.confidence * 255).ceil().to(torch.uint8)
+    if stage.alignment == "pixels":
+        return {"warped": to_bytes(source.warped()), "confidence": confidence}
+    return {
+        "reference": to_bytes(source.reference),
+        "points": source.points,
+        "confidence": confidence,
+    }
+
+
+class Example:
+    """Reads parts of an example's file. Images come as 1 x C x H x W in 0..1."""
+
+    def __init__(self, path: Path, job: Job) -> None:
+        self.job = job
+        self._file = safe_open(path, "pt")
+        facts = self._file.metadata()
+        self.related, self.has_unrelated = int(facts["related"]), facts["unrelated"] == "1"
+        self.interest = self._file.get_tensor("interest")[0].numpy().astype(np.float64)
+        self.whole = Region(0, 0, *self._file.get_slice("target").get_shape()[1:])
+
+    def read(self, name: str, region: Region) -> Tensor:
+        part = self._file.get_slice(name)[:, region.top : region.bottom, region.left : region.right]
+        return part[None] / 255 if part.dtype == torch.uint8 else part[None].float()
+
+    def images(self, region: Region) -> Sequence[Tensor]:
+        """Input, backbone's output and target. The region's edges are multiples of the scale."""
+        small = Region(*(n // self.job.backbone.scale for n in region))
+        return self.read("input", small), self.read("restored", region), self.read("target", region)
+
+    def source(self, stage: int, index: int, region: Region, config: StageConfig) -> Source:
+        """A match. Where it needs the reference too, that is cut to twice the region's size."""
+        name = f"{stage}.{index}."
+        confidence = self.read(name + "confidence", region)
+        if config.alignment == "pixels":
+            return Source(self.read(name + "warped", region), None, confidence)
+        points, side = self.read(name + "points", region), 2 * max(region.size)
+        limits = self._file.get_slice(name + "reference").get_shape()[:0:-1]
+        middle = points.flatten(2).median(2).values[0].tolist()
+        left, top = (
+            max(min(math.floor(m - side / 2), n - side), 0)
+            for m, n in zip(middle, limits, strict=True)
+        )
+        window = self.read(
+            name + "reference",
+            Region(top, left, min(top + side, limits[1]), min(left + side, limits[0])),
+        )
+        points = points - torch.tensor([left, top]).view(2, 1, 1)
+        confidence = confidence * inside(points, size_of(window))
+        return Source(pad_to(window, (side, side)), points, confidence)

@@ -1,0 +1,132 @@
+"""`wrap`: choosing the parts of a restorer."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from rebair_sdk import addon_files, registry
+from rebair_sdk.adaptation import Adaptation
+from rebair_sdk.backbones.loading import load_backbone
+from rebair_sdk.config import AddonConfig, Role
+from rebair_sdk.errors import RebairError
+from rebair_sdk.files import PathLike
+from rebair_sdk.matching.matcher import Matcher, load_matcher
+from rebair_sdk.precision import DTYPES, Precision
+from rebair_sdk.refiner.addon import Addon
+from rebair_sdk.restorer import Restorer
+
+MatcherChoice = str | Matcher
+
+
+def wrap(
+    model: Any,
+    *,
+    addon: PathLike | AddonConfig | None = "auto",
+    split: str = "auto",
+    matchers: MatcherChoice | Sequence[MatcherChoice] = (),
+    adapt: str | Adaptation | None = None,
+    precision: Precision | Literal["auto"] = "auto",
+    device: str | torch.device = "auto",
+    plugin: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Restorer:
+    """Give a frozen restoration model the ability to use references. The model is never changed.
+
+    Args:
+        model: An `nn.Module` from N x C x H x W in 0..1 to the same, a checkpoint, or a name.
+        addon: "auto" for the shipped one, a saved one's folder, an `AddonConfig` for a new one
+            to train, or None for the bare backbone.
+        split: Where a new add-on meets the model: "auto" (the plugin's feature split, if it has
+            one), "image", or the name of the model's last layer.
+        matchers: Names or objects. Each replaces the add-on's matcher of the same role.
+        adapt: A test-time adaptation, by name or as an object.
+        precision: "auto" keeps the backbone in fp32, and runs the rest in bf16 where that is fast.
+        device: "auto" leaves a live module where it is, and puts a file on CUDA if there is one.
+        plugin: Settles a tie between plugins that claim the model.
+        settings: For the plugin: what a checkpoint does not record, such as EDSR's `res_scale`.
+    """
+    if precision != "auto" and precision not in DTYPES:
+        raise RebairError(f"The precision must be auto, {', '.join(DTYPES)}, not {precision!r}.")
+    shipped = addon_files.read_manifest(addon_files.SHIPPED)
+    saved, folder = None, None
+    if isinstance(addon, str | os.PathLike):
+        folder = addon_files.SHIPPED if addon == "auto" else Path(addon).expanduser()
+        saved = addon_files.read_manifest(folder)
+    elif addon is not None and not isinstance(addon, AddonConfig):
+        raise RebairError(f'addon= is "auto", a folder, an AddonConfig or None, not {addon!r}.')
+    backbone = load_backbone(model, split, plugin, settings, device)
+
+    network, name, defaults = None, "new", _by_role(shipped)
+    if saved and folder:
+        if addon != "auto":
+            addon_files.check_fit(folder, saved, backbone)
+        if saved.split == "features":
+            backbone.require_features(saved.layer, saved.feature_channels, f"The add-on {folder}")
+        network, name = (
+            addon_files.read_addon(folder, saved),
+            "shipped" if addon == "auto" else str(folder),
+        )
+    elif isinstance(addon, AddonConfig):
+        network = Addon(addon, backbone.feature_channels if backbone.spec.split else None)
+
+    roles = [stage.role for stage in network.config.stages] if network else []
+    names = saved.matchers if saved else [defaults[role] for role in roles]
+    chosen = _choose_matchers(matchers, roles, names)
+    return Restorer(
+        backbone,
+        network,
+        name,
+        chosen,
+        _adaptation(adapt),
+        None if precision == "auto" else precision,
+    )
+
+
+def _by_role(manifest: addon_files.Manifest) -> dict[Role, str]:
+    return {
+        stage.role: name
+        for stage, name in zip(manifest.addon.stages, manifest.matchers, strict=True)
+    }
+
+
+def _choose_matchers(
+    choices: MatcherChoice | Sequence[MatcherChoice], roles: Sequence[Role], defaults: Sequence[str]
+) -> list[tuple[str, Matcher]]:
+    """One for each stage. Choices go to the stages of their role, or in order if roles repeat."""
+    given = [
+        _named(choice) for choice in ([choices] if isinstance(choices, str | Matcher) else choices)
+    ]
+    by_role = {matcher.role: (name, matcher) for name, matcher in given}
+    if len(by_role) == len(given) and by_role.keys() <= set(roles):
+        return [
+            by_role.get(role) or _named(name) for role, name in zip(roles, defaults, strict=True)
+        ]
+    if len(given) != len(roles):
+        raise RebairError(
+            f"The matchers {', '.join(name for name, _ in given)} do not fit the add-on's stages "
+            f"({', '.join(roles) or 'none'}): give at most one of each role, or one for each stage."
+        )
+    return given
+
+
+def _named(choice: MatcherChoice) -> tuple[str, Matcher]:
+    matcher = load_matcher(choice) if isinstance(choice, str) else choice
+    if not isinstance(matcher, Matcher) or getattr(matcher, "role", None) not in (
+        "robust",
+        "precise",
+    ):
+        raise RebairError(
+            f"{type(matcher).__name__} is not a Matcher with a role, robust or precise."
+        )
+    return matcher.name or type(matcher).__name__, matcher
+
+
+def _adaptation(adapt: str | Adaptation | None) -> Adaptation | None:
+    if isinstance(adapt, str):
+        return registry.load_offer("rebair_adaptations", "adaptation", adapt)
+    if adapt is not None and not isinstance(adapt, Adaptation):
+        raise RebairError(f"adapt= is a name or an Adaptation, not {adapt!r}.")
+    return adapt
