@@ -2,6 +2,7 @@
 
 import json
 import warnings
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -19,7 +20,7 @@ from rebair_sdk.refiner.addon import Addon
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "weights" / "tiny"
 CONFIG, WEIGHTS, CARD = "config.json", "addon.safetensors", "README.md"
-_CARD_TITLE = "# A rebair-sdk add-on"
+_SEAL = b"\n<!-- Once edited, this card is never rewritten: "
 
 
 class Manifest(Config):
@@ -69,11 +70,8 @@ def save(
     weights = {name: weight.cpu().contiguous() for name, weight in addon.state_dict().items()}
     write_bytes(folder / WEIGHTS, safetensors.torch.save(weights))
     write_bytes(folder / CONFIG, manifest.model_dump_json(indent=2).encode() + b"\n")
-    # A card that its owner has retitled is theirs now.
-    if not (folder / CARD).exists() or (folder / CARD).read_bytes().startswith(
-        _CARD_TITLE.encode()
-    ):
-        write_bytes(folder / CARD, _card(manifest, addon, notes).encode())
+    if not _is_edited(folder / CARD):
+        write_bytes(folder / CARD, _sealed(_card(manifest, addon, notes).encode()))
 
 
 def read_manifest(folder: PathLike) -> Manifest:
@@ -130,7 +128,7 @@ def check_fit(folder: PathLike, manifest: Manifest, backbone: Backbone) -> None:
     if not fits:
         raise RebairError(
             f"The add-on {folder} was made for {made_for.name} (x{made_for.scale}) and does not "
-            f"fit {given.name} (x{given.scale}): use that backbone, or train an add-on for this one."
+            f"fit {given.name} (x{given.scale}): use that backbone, or train a new add-on."
         )
     if made_for.weights != given.weights:
         message = (
@@ -138,6 +136,14 @@ def check_fit(folder: PathLike, manifest: Manifest, backbone: Backbone) -> None:
             f"and {given.name} has other weights, so it may help less."
         )
         warnings.warn(message, RebairWarning, stacklevel=4)
+
+
+def _sealed(card: bytes) -> bytes:
+    return card + _SEAL + b"%08x -->\n" % zlib.crc32(card)
+
+
+def _is_edited(card: Path) -> bool:
+    return card.exists() and (text := card.read_bytes()) != _sealed(text.partition(_SEAL)[0])
 
 
 def _card(manifest: Manifest, addon: Addon, notes: Mapping[str, str]) -> str:
@@ -151,6 +157,6 @@ def _card(manifest: Manifest, addon: Addon, notes: Mapping[str, str]) -> str:
     # An indented block, so that a file's name stays text whatever it contains.
     facts = "".join(f"    {key}: {' '.join(value.split())}\n" for key, value in rows.items())
     return (
-        f"{_CARD_TITLE}\n\nIt adds detail from reference photos to a frozen backbone, whose "
-        f"weights it does not contain.\nLoad it with `wrap(backbone, addon=this_folder)`.\n\n{facts}"
+        "# A rebair-sdk add-on\n\nIt adds detail from reference photos to a frozen backbone, "
+        f"whose weights it lacks.\nLoad it with `wrap(backbone, addon=folder)`.\n\n{facts}"
     )

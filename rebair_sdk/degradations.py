@@ -69,7 +69,7 @@ class Degradation:
     def check_damages(self, scale: int, backbone: str) -> None:
         if scale == 1 and self._steps == [None]:
             raise RebairError(
-                f"{backbone} does not enlarge, so it needs a degradation such as noise:25 or jpeg:10."
+                f"{backbone} does not enlarge, so it needs a degradation such as noise:25."
             )
 
     def __call__(self, target: Tensor, scale: int, random: np.random.Generator) -> Tensor:
@@ -89,7 +89,8 @@ class Degradation:
         name, _, amount = (part.strip() for part in step.partition(":"))
         if name not in _KINDS:
             raise RebairError(
-                f"'{step}' is not a degradation: use bicubic, blur:SIGMA, noise:SIGMA or jpeg:QUALITY."
+                f"'{step}' is not a degradation: "
+                "use bicubic, blur:SIGMA, noise:SIGMA or jpeg:QUALITY."
             )
         kind, (low, _, high) = _KINDS[name], amount.partition("-")
         try:
@@ -98,5 +99,5 @@ class Degradation:
         except ValueError:
             pass
         raise RebairError(
-            f"The degradation '{step}' needs a value or a range within {kind.lowest}-{kind.highest}."
+            f"The degradation '{step}' needs a value or a range in {kind.lowest}-{kind.highest}."
         )

@@ -22,7 +22,7 @@ MOST_PIXELS = 250_000_000
 """In any picture that is read or made."""
 
 _WITHOUT_ALPHA = (".jpg", ".jpeg")
-_STORAGE = {"uint8": np.uint8, "uint16": np.uint16}
+_STORAGE: dict[str, type[np.number[Any]]] = {"uint8": np.uint8, "uint16": np.uint16}
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def read_picture(path: PathLike) -> Picture:
 def check_size(size: tuple[int, int], name: str) -> None:
     if size[0] * size[1] > MOST_PIXELS:
         raise RebairError(
-            f"{name} has {size[1]}x{size[0]} pixels, over the limit of {MOST_PIXELS // 10**6} million."
+            f"{name} has {size[1]}x{size[0]} pixels; the limit is {MOST_PIXELS // 10**6} million."
         )
 
 
@@ -142,7 +142,7 @@ def write_picture(picture: Picture, path: PathLike) -> None:
         spec.attribute("Compression", "webp:95" if path.suffix.lower() == ".webp" else "jpeg:95")
         spec.attribute("jpeg:subsampling", "4:4:4")
     if profile:
-        spec.attribute("ICCProfile", oiio.TypeDesc(f"uint8[{len(profile)}]"), tuple(profile))
+        spec.attribute("ICCProfile", oiio.TypeDesc(f"uint8[{len(profile)}]"), np.frombuffer(profile, np.uint8))
     with atomic_write(path) as temporary:
         if not buffer.write(str(temporary)):
             raise OSError(buffer.geterror().replace(str(temporary), path.name))

@@ -26,7 +26,7 @@ def resize(image: Tensor, size: Size) -> Tensor:
 
 
 def pad_to(image: Tensor, size: Size) -> Tensor:
-    """Extend the bottom and right by reflection, then by repetition where the image is too small."""
+    """Extend the bottom and right by reflection, and by repetition if the image is too small."""
     height, width = size_of(image)
     down, right = size[0] - height, size[1] - width
     if not down and not right:

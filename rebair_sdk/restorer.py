@@ -68,7 +68,7 @@ class Restorer(nn.Module):
         check_images(image, "The image")
         if image.shape[1] != (channels := self.backbone.spec.channels):
             raise RebairError(
-                f"The image has {image.shape[1]} channels, but {self.backbone.name} takes {channels}."
+                f"{self.backbone.name} takes {channels} channels, not {image.shape[1]}."
             )
         size, prepared = self._output_size(image, scale), self._read(references, len(image))
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):

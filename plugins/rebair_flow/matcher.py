@@ -37,7 +37,7 @@ def _optical_flow(canvas: Canvas) -> Array:
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     search.setFinestScale(0)
     first, second = (_evenly_lit(picture, size, 2 * zoom) for picture in cells)
-    flow = search.calc(first, second, None)
+    flow = search.calc(first, second, None)  # type: ignore[call-overload]
     flow = cv2.resize(flow, (width, height), interpolation=cv2.INTER_AREA)
     return (flow * (canvas.cell * width / size[0], canvas.cell * height / size[1])).astype(
         np.float32

@@ -41,7 +41,7 @@ def plain_call(module: nn.Module, image: Tensor, size: Size) -> Tensor:
 
 @dataclass(frozen=True)
 class BackboneSpec:
-    """A model and its quirks. Without `scale`, trial runs find it, `channels` and the size rules."""
+    """A model and its quirks. Without `scale`, trial runs find it, the channels and size rules."""
 
     module: nn.Module
     architecture: str

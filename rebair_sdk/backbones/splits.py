@@ -31,7 +31,7 @@ def find_layer(module: nn.Module, name: str) -> nn.Module:
 
 @contextmanager
 def float32_from(layer: nn.Module, watch: Callable[[Tensor], Any] | None = None) -> Iterator[None]:
-    """Once the forward pass reaches `layer`, go on in float32, inside the context `watch(input)`."""
+    """From `layer` on, the forward pass runs in float32, inside the context `watch(input)`."""
     with ExitStack() as stack:
 
         def arrive(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -8,8 +8,7 @@ from typer import Option
 import rebair_sdk
 from rebair_sdk.cli.options import DEFAULT_BACKBONE
 from rebair_sdk.cli.terminal import say
-
-SAMPLES = Path(__file__).parents[1] / "samples"
+from rebair_sdk.samples import LEFT, RIGHT
 
 
 def demo(
@@ -22,8 +21,8 @@ def demo(
     from rebair_sdk.scenes import as_target
 
     restorer = rebair_sdk.wrap(DEFAULT_BACKBONE)
-    scale, reference = restorer.backbone.scale, SAMPLES / "motorcycle_right.png"
-    original = as_target(read_picture(SAMPLES / "motorcycle_left.png").colour, scale, 3)
+    scale, reference = restorer.backbone.scale, RIGHT
+    original = as_target(read_picture(LEFT).colour, scale, 3)
     small = rebair_sdk.Degradation()(original, scale, np.random.default_rng(0))
     result = restorer.restore(small, reference)
 

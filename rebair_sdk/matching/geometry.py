@@ -1,5 +1,7 @@
 """Flows and homographies. Coordinates are (x, y), and whole numbers are pixel centres."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -8,7 +10,7 @@ from torch.nn import functional as F
 
 from rebair_sdk.pixels import Size, size_of
 
-Homography = NDArray[np.float64]
+Homography = NDArray[np.floating[Any]]
 """3 x 3, acting on (x, y, 1). The third coordinate is positive for points that are in view."""
 
 _FAR_OUTSIDE = -1e5

@@ -36,8 +36,8 @@ class Addon(nn.Module):
         # Kept apart, because the decoder gets the sum of all changes to the features.
         pixels, changes = image, torch.zeros((), device=image.device)
         usage = changes
-        for index, stage in enumerate(self.stages):
-            against = draft.enlarged if stage.config.match_against == "input" else image
+        for index, (stage, config) in enumerate(zip(self.stages, self.config.stages, strict=True)):
+            against = draft.enlarged if config.match_against == "input" else image
             sources = find_sources(index, against.detach())
             with computing_in(precision, image.device):
                 update = stage(draft, image, tap.features + changes if tap else None, sources)

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from rebair_sdk.config import StageConfig
 from rebair_sdk.matching.geometry import sample
 from rebair_sdk.pixels import pad_to, round_up, size_of
 from rebair_sdk.refiner import evidence
-from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, conv, folded
+from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, conv, edge_kernel, folded
 
 _CONTEXT = 32
 
@@ -49,6 +48,7 @@ class Source(NamedTuple):
 
 class Aligned(NamedTuple):
     features: list[Tensor]
+    confidence: Tensor
     change: Tensor | None = None
     """N x 3 x H x W: what the reference proposes to add to the backbone's output."""
 
@@ -64,15 +64,14 @@ class PostAlignment(nn.Module):
 
     def forward(self, source: Source, own: evidence.Bands) -> Aligned:
         reference, points = source.used_part(self.config.stride)
+        levels = self.pyramid(self.read(folded(reference - 0.5, self.config.fold)))
         aligned = []
-        for level, features in enumerate(
-            self.pyramid(self.read(folded(reference - 0.5, self.config.fold)))
-        ):
+        for level, features in enumerate(levels):
             step = self.config.fold * 2**level
-            # From the middle of each cell to its corner, so that no two flows are averaged.
+            # Each cell follows its first pixel, since the mean of two flows may point anywhere.
             centres = points[..., ::step, ::step] / step
             aligned.append(sample(features, centres, "nearest").to(features.dtype))
-        return Aligned(aligned)
+        return Aligned(aligned, source.confidence)
 
 
 class PreAlignment(nn.Module):
@@ -90,7 +89,7 @@ class PreAlignment(nn.Module):
         nearest = points.round()
         warped = sample(self.shallow(folded(reference - 0.5, 1)), nearest, "nearest")
         planes = torch.cat([warped, points - nearest, source.confidence], 1)
-        return Aligned(self.pyramid(self.read(folded(planes, self.fold))))
+        return Aligned(self.pyramid(self.read(folded(planes, self.fold))), source.confidence)
 
 
 class PixelAlignment(nn.Module):
@@ -99,23 +98,13 @@ class PixelAlignment(nn.Module):
     def __init__(self, config: StageConfig) -> None:
         super().__init__()
         self.fold = config.fold
-        self.read = conv(
-            evidence.PLANES * config.fold**2, config.channels[0], reading_kernel(config)
-        )
+        self.read = conv(evidence.PLANES * config.fold**2, config.channels[0], edge_kernel(config))
         self.pyramid = Pyramid(config)
 
     def forward(self, source: Source, own: evidence.Bands) -> Aligned:
         change, planes = evidence.compare(own, source.warped(), source.confidence)
-        return Aligned(self.pyramid(self.read(folded(planes, self.fold))), change)
-
-
-def reading_kernel(config: StageConfig) -> int:
-    """A position that packs 4x4 pixels already sees enough of them."""
-    return 1 if config.fold == 4 else 3
-
-
-def presence(confidence: Tensor, step: int) -> Tensor:
-    return F.max_pool2d(confidence, step) > 0
+        levels = self.pyramid(self.read(folded(planes, self.fold)))
+        return Aligned(levels, source.confidence, change)
 
 
 ALIGNMENTS = {"post": PostAlignment, "pre": PreAlignment, "pixels": PixelAlignment}

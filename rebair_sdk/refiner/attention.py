@@ -23,10 +23,10 @@ class ReferenceAttention(nn.Module):
 
     def forward(
         self, features: Tensor, references: Iterable[tuple[Tensor, Tensor]]
-    ) -> tuple[Tensor, list[Tensor]]:
+    ) -> tuple[Tensor, Tensor]:
         """Each reference is N x C x H x W features and an N x 1 x H x W mask of where it exists.
 
-        Returns the mixed values, N x C x H x W, and each reference's share, N x 1 x H x W.
+        Returns the mixed values, N x C x H x W, and the references' shares, N x R x H x W.
         """
         query = self._by_head(self.query(features))
         mixed, weights = torch.zeros((), device=query.device), []
@@ -40,7 +40,7 @@ class ReferenceAttention(nn.Module):
             mixed = mixed + weight * self._by_head(self.value(reference))
             weights.append(weight)
         total = 1 + sum(weights)
-        shares = [(weight / total).mean((3, 4))[:, None] for weight in weights]
+        shares = torch.stack([(weight / total).mean((3, 4)) for weight in weights], 1)
         return (mixed / total).flatten(3).permute(0, 3, 1, 2).to(features.dtype), shares
 
     def _by_head(self, features: Tensor) -> Tensor:

@@ -21,6 +21,11 @@ def zero_conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
     return layer
 
 
+def edge_kernel(config: StageConfig) -> int:
+    """For layers that read or write pixels. A position that packs 4x4 already sees enough."""
+    return 1 if config.fold == 4 else 3
+
+
 def folded(planes: Tensor, fold: int) -> Tensor:
     """Each `fold` x `fold` square as channels, in the layout that convolves fastest."""
     return F.pixel_unshuffle(planes, fold).contiguous(memory_format=torch.channels_last)

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 
 from rebair_sdk.config import StageConfig
 from rebair_sdk.pixels import enlarge, pad_to, round_up, size_of, to_grey
-from rebair_sdk.refiner.alignment import ALIGNMENTS, Source, presence, reading_kernel
+from rebair_sdk.refiner.alignment import ALIGNMENTS, Aligned, Source
 from rebair_sdk.refiner.attention import ReferenceAttention
-from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, conv, folded, zero_conv
+from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, conv, edge_kernel, folded, zero_conv
 from rebair_sdk.refiner.draft import Draft, cell_size
 from rebair_sdk.refiner.evidence import DETAIL_GAIN, Bands
 from rebair_sdk.tiling import Region
@@ -29,36 +29,29 @@ class Update(NamedTuple):
     """N x R x H x W: how far each reference was heeded; the sum over R is at most 1."""
 
 
-class Fusion(nn.Module):
-    def __init__(self, channels: int, extra: int, config: StageConfig) -> None:
-        super().__init__()
-        self.attention = ReferenceAttention(channels, config.heads)
-        self.mix = nn.Sequential(
-            conv(2 * channels + extra, channels, 1), DenseBlock(channels, config)
-        )
-
-
 class Stage(nn.Module):
     """Everything that it writes passes through layers that start at zero."""
 
     def __init__(self, config: StageConfig, feature_channels: int | None) -> None:
         super().__init__()
         self.config = config
-        width, area = config.channels[0], config.fold**2
+        width, area, kernel = config.channels[0], config.fold**2, edge_kernel(config)
         self.borrows = config.alignment == "pixels"
-        self.read_image = conv(_IMAGE_PLANES * area, width, reading_kernel(config))
+        self.read_image = conv(_IMAGE_PLANES * area, width, kernel)
         self.pyramid = Pyramid(config)
         self.alignment = ALIGNMENTS[config.alignment](config)
+        self.attentions = nn.ModuleList(
+            ReferenceAttention(n, config.heads) for n in config.channels
+        )
         self.fusions = nn.ModuleList(
-            Fusion(channels, 4 * area if self.borrows and level == 0 else 0, config)
-            for level, channels in enumerate(config.channels)
+            nn.Sequential(conv(2 * n, n, 1), DenseBlock(n, config)) for n in config.channels
         )
         self.ups = nn.ModuleList(
             nn.ConvTranspose2d(b, a, 2, 2) for a, b in pairwise(config.channels)
         )
-        self.write_image = zero_conv(
-            width, (5 if self.borrows else 3) * area, reading_kernel(config)
-        )
+        self.write_image = zero_conv(width, (5 if self.borrows else 3) * area, kernel)
+        if self.borrows:
+            self.read_borrowed = conv(4 * area, width, 1)
         if feature_channels:
             self.read_features = zero_conv(feature_channels * area, width, 1)
             self.write_features = zero_conv(width, feature_channels * area, 1)
@@ -67,60 +60,71 @@ class Stage(nn.Module):
         self, draft: Draft, image: Tensor, features: Tensor | None, sources: Sequence[Source]
     ) -> Update:
         """`image` (N x 3 x H x W) and `features` (N x C x H x W) are the result so far."""
-        config, fold, whole = self.config, self.config.fold, Region(0, 0, *size_of(image))
-        size = round_up(whole.size, config.stride)
-        restored, enlarged, image = (
-            pad_to(t, size) for t in (draft.restored, draft.enlarged, image)
-        )
-        sources = [source.padded(config.stride) for source in sources]
-        bands = Bands(restored, cell_size(draft.scale))
-        added = image - restored
-        clues = [to_grey(t) * DETAIL_GAIN for t in (bands.detail, restored - enlarged, added)]
-        constants = [
-            torch.full_like(clues[0], value) for value in (1.0, 2 / max(draft.scale, 1) - 1)
-        ]
-        own = self.read_image(folded(torch.cat([2 * image - 1, *clues, *constants], 1), fold))
-        if features is not None:
-            own = own + self.read_features(folded(pad_to(features, size), fold))
-        levels = self.pyramid(own)
-        aligned = [self.alignment(source, bands) for source in sources]
+        fold, whole = self.config.fold, Region(0, 0, *size_of(image))
+        size = round_up(whole.size, self.config.stride)
+        bands = Bands(pad_to(draft.restored, size), cell_size(draft.scale))
+        added = pad_to(image - draft.restored, size)
+        levels = self._read(draft, image, features, bands)
+        aligned = [self.alignment(source.padded(self.config.stride), bands) for source in sources]
 
-        fused = None
-        for level, fusion in reversed(list(enumerate(self.fusions))):
-            query = levels[level] if fused is None else levels[level] + self.ups[level](fused)
-            masks = (presence(source.confidence, fold * 2**level) for source in sources)
-            mixed, weights = fusion.attention(
-                query, zip((a.features[level] for a in aligned), masks, strict=True)
-            )
-            inputs = [query, mixed]
-            if level == 0:
-                shares = enlarge(torch.cat(weights, 1), fold, size)
-                heeded = shares.sum(1, keepdim=True)
-                if self.borrows:
-                    borrowed = sum(
-                        shares[:, i, None] * (a.change - added) for i, a in enumerate(aligned)
-                    )
-                    inputs.append(
-                        folded(torch.cat([borrowed * DETAIL_GAIN, heeded], 1), fold).to(query.dtype)
-                    )
-            fused = query + fusion.mix(torch.cat(inputs, 1))
+        query = levels[-1]
+        for level in reversed(range(1, len(levels))):
+            mixed, _ = self._attend(level, query, aligned)
+            query = levels[level - 1] + self.ups[level - 1](self._fuse(level, query, mixed))
+        mixed, shares = self._attend(0, query, aligned)
+        shares = enlarge(shares, fold, size)
+        heeded = shares.sum(1, keepdim=True)
+        borrowed = -heeded * added
+        if self.borrows:
+            for share, reference in zip(shares.split(1, dim=1), aligned, strict=True):
+                borrowed = borrowed + share * reference.change
+            planes = torch.cat([borrowed * DETAIL_GAIN, heeded], 1)
+            query = query + self.read_borrowed(folded(planes, fold))
+        fused = self._fuse(0, query, mixed)
 
-        written = F.pixel_shuffle(self.write_image(fused).contiguous(), fold).float()
         # Scaled by the attention paid, so that without a usable reference nothing changes.
-        change = written[:, :3] * (heeded / DETAIL_GAIN)
+        licence = heeded / DETAIL_GAIN
+        written = F.pixel_shuffle(self.write_image(fused).contiguous(), fold).float()
+        change = written[:, :3] * licence
         if self.borrows:
             change = change + written[:, 3:4] * borrowed + written[:, 4:] * _smoothed(borrowed)
         if features is not None:
-            features = whole.of(
-                F.pixel_shuffle(self.write_features(fused), fold) * (heeded / DETAIL_GAIN)
-            )
+            features = whole.of(F.pixel_shuffle(self.write_features(fused), fold) * licence)
         return Update(whole.of(change), features, whole.of(shares))
+
+    def _read(
+        self, draft: Draft, image: Tensor, features: Tensor | None, bands: Bands
+    ) -> list[Tensor]:
+        size = size_of(bands.detail)
+        changes = [to_grey(draft.restored - draft.enlarged), to_grey(image - draft.restored)]
+        ones = torch.ones_like(changes[0])
+        planes = [
+            2 * image - 1,
+            *(c * DETAIL_GAIN for c in changes),
+            ones,
+            ones * (2 / max(draft.scale, 1) - 1),
+        ]
+        planes = [pad_to(torch.cat(planes, 1), size), to_grey(bands.detail) * DETAIL_GAIN]
+        own = self.read_image(folded(torch.cat(planes, 1), self.config.fold))
+        if features is not None:
+            own = own + self.read_features(folded(pad_to(features, size), self.config.fold))
+        return self.pyramid(own)
+
+    def _attend(
+        self, level: int, query: Tensor, aligned: Sequence[Aligned]
+    ) -> tuple[Tensor, Tensor]:
+        step = self.config.fold * 2**level
+        references = ((a.features[level], F.max_pool2d(a.confidence, step) > 0) for a in aligned)
+        return self.attentions[level](query, references)
+
+    def _fuse(self, level: int, query: Tensor, mixed: Tensor) -> Tensor:
+        return query + self.fusions[level](torch.cat([query, mixed], 1))
 
 
 def _smoothed(image: Tensor) -> Tensor:
     """The part of borrowed detail that survives a slightly wrong match."""
     x = F.pad(image, (1, 1, 1, 1))
-    x = x[..., 1:, :] + x[..., :-1, :]
-    x = x[..., 1:, :] + x[..., :-1, :]
-    x = x[..., 1:] + x[..., :-1]
-    return (x[..., 1:] + x[..., :-1]) / 16
+    for _ in range(2):
+        x = x[..., 1:, :] + x[..., :-1, :]
+        x = x[..., 1:] + x[..., :-1]
+    return x / 16

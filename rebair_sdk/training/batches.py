@@ -88,7 +88,7 @@ class Batches:
     def samples(self, random: np.random.Generator) -> list[Sample]:
         """All share the first one's job and number of references, so that they can be stacked."""
         config, examples = self._config, self._examples
-        first = examples[random.integers(len(examples))]
+        first = examples[int(random.integers(len(examples)))]
         count = min(first.related + first.has_unrelated, config.max_references)
         same_job = np.array([example.job is first.job for example in examples])
         plain = same_job & [example.related >= count for example in examples]

@@ -56,6 +56,8 @@ class Checkpoint:
                 f"Cannot resume from {self.path}: it is damaged ({first_line(error)})."
             ) from error
         check_format_version(run.get("format_version"), FORMAT_VERSION, self.path)
+        if run["step"] == 0:
+            return 0
         for key, value in run["identity"].items():
             if self._identity.get(key) != value:
                 raise RebairError(

@@ -64,8 +64,6 @@ def train(
         examples = run.load_examples(Path(cache).expanduser() if cache else own_cache, on_progress)
         with torch.enable_grad():
             progress = run.optimise(*examples, on_progress)
-    elif not (run.output / addon_files.CONFIG).exists():
-        run.save(progress)
     shutil.rmtree(own_cache, ignore_errors=True)
     return progress
 
@@ -128,6 +126,7 @@ class _Run:
     ) -> Progress:
         config = self.config
         batches = Batches(training, self.addon.config.stages, config)
+        self.checkpoint.save(self.step)
         saved_at, gain = time.monotonic(), None
         with stop_requests() as stop:
             while True:
@@ -143,15 +142,14 @@ class _Run:
                     or stopping
                     or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
                 ):
-                    self.save(progress)
+                    self._save(progress)
                     saved_at = time.monotonic()
                 if finished:
                     return progress
                 if stopping:
                     raise KeyboardInterrupt
 
-    def save(self, progress: Progress) -> None:
-        self.checkpoint.save(self.step)
+    def _save(self, progress: Progress) -> None:
         notes = {
             "Data": f"{len(self.photo_digests)} photos of {len(self.scenes)} scenes",
             "Degradation": self.config.degradation,
@@ -160,6 +158,8 @@ class _Run:
         if progress.gain is not None:
             notes["Gain at the last validation"] = f"{progress.gain:+.2f} dB"
         self.restorer.save_addon(self.output, notes)
+        # Last, so that a run never counts as further along than the add-on beside it.
+        self.checkpoint.save(self.step)
 
     def _take_step(self, batch: Batch) -> float:
         set_rate(self.optimizers, self.config.learning_rate, self.step, self.config.steps)

@@ -1,0 +1,87 @@
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from helpers import PaddedNet
+from rebair_edsr.network import EDSR
+from rebair_sdk import RebairError, wrap
+from rebair_sdk.testing import photo
+
+
+def prefixed(prefix):
+    return lambda weights: {prefix + name: weight for name, weight in weights.items()}
+
+
+LAYOUTS = {
+    "bare.pth": dict,
+    "params.pt": lambda w: {"params": w},
+    "ema.pth": lambda w: {"params": {k: v * 0 for k, v in w.items()}, "params_ema": w},
+    "run.ckpt": lambda w: {"epoch": 3, "state_dict": w, "optimizer": {"param_groups": []}},
+    "model.PTH": lambda w: {"model": w, "step": 7},
+    "parallel.pth": prefixed("module."),
+    "compiled.pth": lambda w: {"state_dict": prefixed("_orig_mod.module.")(w)},
+    "half.pth": lambda w: {k: v.half() for k, v in w.items()},
+    "plain.safetensors": prefixed("module."),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_checkpoints_load_as_people_save_them(name, tmp_path):
+    model = EDSR(2, 8, 1).half().float()
+    model.mean = EDSR(2, 8, 1).mean
+    save = save_file if name.endswith(".safetensors") else torch.save
+    save(LAYOUTS[name](dict(model.state_dict())), tmp_path / name)
+    assert torch.equal(wrap(tmp_path / name, device="cpu")(photo(8, 8)), model(photo(8, 8)))
+
+
+class Booby:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def truncated(save):
+    def write(path):
+        save(dict(EDSR(2, 8, 1).state_dict()), path)
+        path.write_bytes(path.read_bytes()[:-200])
+
+    return write
+
+
+BAD_FILES = {
+    "missing.pth": (lambda path: None, "no such file"),
+    "folder.pth": (lambda path: path.mkdir(), "directory"),
+    "empty.pth": (lambda path: path.touch(), "empty"),
+    "page.pth": (lambda path: path.write_text("<html>Sign in</html>"), "not a checkpoint"),
+    "cut.pth": (truncated(torch.save), "cut short.*again"),
+    "cut.safetensors": (truncated(save_file), "cut short.*again"),
+    "lfs.pth": (
+        lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"),
+        "git lfs pull",
+    ),
+    "adam.pth": (
+        lambda path: torch.save(torch.optim.Adam(PaddedNet().parameters()).state_dict(), path),
+        "optimiser",
+    ),
+    "tensor.pth": (lambda path: torch.save(torch.ones(3), path), "no model weights"),
+    "unknown.pth": (lambda path: torch.save(PaddedNet().state_dict(), path), "architecture.*wrap"),
+    "code.pth": (lambda path: torch.save({"params": Booby(path.with_name("ran"))}, path), "code"),
+    "whole.pth": (lambda path: torch.save(PaddedNet(), path), "code.*state_dict"),
+    "script.pt": (lambda path: torch.jit.script(torch.nn.Conv2d(3, 3, 1)).save(path), "code"),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_a_bad_checkpoint_gets_one_sentence(name, tmp_path):
+    write, cause = BAD_FILES[name]
+    write(tmp_path / name)
+    with pytest.raises(RebairError, match=cause) as refusal:
+        wrap(tmp_path / name)
+    message = str(refusal.value)
+    assert name in message
+    assert "\n" not in message
+    assert ". " not in message
+    assert not (tmp_path / "ran").exists()

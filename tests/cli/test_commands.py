@@ -1,0 +1,137 @@
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+
+from helpers import save_image, small_addon, stereo_pair
+from rebair_sdk import psnr, wrap
+from rebair_sdk.images import read_picture
+
+
+@pytest.fixture(autouse=True)
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    image, _, reference = stereo_pair()
+    save_image(image, "in.png")
+    save_image(reference, "refs/[bold] view.PNG")
+    save_image(torch.rand(1, 3, 80, 80), "noise.png")
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_restore_sharpens_and_says_what_it_used(rebair):
+    status, out, _ = rebair(
+        "restore", "in.png", "--ref", "refs", "--ref", "noise.png", "-o", "out.png", "--compare"
+    )
+    assert status == 0
+    assert re.search(r"\[bold\] view.PNG: used for \d+%", out)
+    assert "noise.png: no match" in out
+    image, target, _ = stereo_pair()
+    assert (
+        psnr(read_picture("out.png").colour, target) > psnr(wrap("tiny-edsr-x4")(image), target) + 1
+    )
+    with Image.open("out.compare.png") as comparison:
+        assert comparison.width > 4 * 208
+
+
+def test_restore_says_when_nothing_matched(rebair):
+    assert (
+        "No reference matched"
+        in rebair("restore", "in.png", "--ref", "noise.png", "-o", "a.png")[1]
+    )
+    assert "No references were given" in rebair("restore", "in.png", "-o", "b.png", "--compare")[1]
+
+
+def test_restore_passes_its_options_on(rebair):
+    options = "--backbone tiny-edsr-x2 --scale 1.5 --matcher flow --precision fp32 --device cpu"
+    assert rebair("restore", "in.png", "--ref", "refs", "-o", "out", *options.split())[0] == 0
+    assert read_picture("out/in.png").colour.shape == (1, 3, 60, 78)
+
+
+def test_a_bad_file_does_not_end_a_batch(rebair, tmp_path):
+    (tmp_path / "bad.jpg").write_text("not a picture")
+    status, _, errors = rebair("restore", "bad.jpg", "in.png", "-o", "out")
+    assert (status, [path.name for path in (tmp_path / "out").iterdir()]) == (1, ["in.png"])
+    assert "bad.jpg" in errors
+
+
+def test_only_overwrite_replaces_an_earlier_result(rebair, tmp_path):
+    assert rebair("restore", "in.png", "-o", "noise.png")[0] == 1
+    assert read_picture("noise.png").colour.shape[2] == 80
+    assert rebair("restore", "in.png", "-o", "noise.png", "--overwrite")[0] == 0
+    assert read_picture("noise.png").colour.shape[2] == 160
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("restore gone.png -o out.png", "gone.png: no such file"),
+        ("restore text.png -o out", "text.png: it is damaged"),
+        ("restore in.png --ref gone.png -o out.png", "gone.png: no such file"),
+        ("restore in.png --ref text.png -o out.png", "text.png: it is damaged"),
+        ("restore in.png --ref empty -o out.png", "empty holds no images"),
+        ("restore in.png --backbone gone.pth -o out.png", "gone.pth: no such file"),
+        ("restore in.png --backbone text.png -o out.png", "text.png is cut short"),
+        ("restore in.png --addon gone -o out.png", "gone: there is no such folder"),
+        ("restore in.png --addon for-x2 -o out.png", "made for tiny-edsr-x2"),
+        ("restore in.png --matcher magic -o out.png", "no matcher 'magic'"),
+        ("restore in.png --scale 0 -o out.png", "scale must be"),
+        ("restore in.png -o out.txt", "must end in"),
+        ("restore in.png -o text.png/out.png", "Cannot write"),
+        ("restore in.png noise.png -o out.png", "cannot share"),
+        ("restore in.png in.jpg -o out", "would both be saved"),
+        ("restore in.png -o . --overwrite", "is an input"),
+        ("restore in.png --ref noise.png -o noise.png --overwrite", "or a reference"),
+        ("eval gone", "gone: no such file"),
+        ("eval empty", "holds no images"),
+        ("eval refs --degradation fog", "not a degradation"),
+        ("train --data gone -o out", "gone: no such file"),
+        ("train --data . -o out", "text.png: it is damaged"),
+        ("train --data refs -o in.png", "it is a file"),
+        ("train --data refs -o out --steps 0", "steps: input should be greater"),
+        ("train --data refs -o out --config gone.toml", "gone.toml: no such file"),
+        ("train --data refs -o out --config text.png", "not valid TOML"),
+        ("train --data refs -o out --config bad.toml", "bad.toml .* stepz: there is no such"),
+    ],
+)
+def test_a_mistake_gets_one_sentence_and_writes_nothing(rebair, tmp_path, command, message):
+    (tmp_path / "text.png").write_text("not a picture")
+    (tmp_path / "bad.toml").write_text("stepz = 3")
+    (tmp_path / "empty").mkdir()
+    shutil.copy("in.png", "in.jpg")
+    if "for-x2" in command:
+        wrap("tiny-edsr-x2", addon=small_addon()).save_addon("for-x2")
+    before = files(tmp_path)
+    status, out, errors = rebair(*command.split())
+    assert (status, out) == (1, "")
+    assert re.fullmatch(f"Error: .*{message}.*\\.\n", errors)
+    assert files(tmp_path) == before
+    assert not (tmp_path / "out").exists()
+
+
+def test_eval_prints_a_table_or_json(rebair, scenes):
+    report = json.loads(rebair("eval", scenes, "--json")[1])
+    table = rebair("eval", scenes)[1].splitlines()
+    for row, line in zip([*report["scenes"], report["mean"]], table[-6:], strict=True):
+        assert line.split()[0] == row["name"]
+        assert f"{row['wrapped']['psnr']:.2f}" in line
+        assert f"{row['backbone']['ssim']:.4f}" in line
+        assert f"{row['gain']:+.2f}" in line
+
+
+def test_train_reads_a_config_resumes_and_gives_an_addon_that_restores(rebair, scenes, tmp_path):
+    (tmp_path / "run.toml").write_bytes(
+        b'\xef\xbb\xbfsteps = 2\r\nbatch_size = 2\r\n[addon]\r\npreset = "tiny"'
+    )
+    command = ["train", "--data", scenes, "-o", "addon", "--config", "run.toml"]
+    assert "after 2 steps, validation gain" in rebair(*command)[1]
+    assert "2 steps already" in rebair(*command)[1]
+    assert "after 3 steps" in rebair(*command, "--steps", 3)[1]
+    assert rebair("restore", "in.png", "--ref", "refs", "--addon", "addon", "-o", "out.png")[
+        ::2
+    ] == (0, "")

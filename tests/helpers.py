@@ -1,0 +1,72 @@
+import json
+import runpy
+
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn import functional as F
+
+from rebair_sdk import AddonConfig, StageConfig
+from rebair_sdk.images import Picture, read_picture, write_picture
+from rebair_sdk.pixels import resize, to_bytes
+from rebair_sdk.samples import LEFT, RIGHT
+
+
+def save_image(image, path):
+    write_picture(Picture(image), path)
+    return path
+
+
+def stereo_pair(scale=4):
+    """A small input, the sharp photo that it was made from, and a real second view."""
+    target = read_picture(LEFT).colour[..., 140:300, 280:488]
+    image = to_bytes(resize(target, (160 // scale, 208 // scale))) / 255
+    return image.contiguous(), target, read_picture(RIGHT).colour[..., 120:330, 200:470]
+
+
+def small_addon(*alignments, **fields):
+    roles = [("robust", "input"), ("precise", "result")]
+    fields = {"channels": (16, 16), "heads": 2, "dense_layers": 1, **fields}
+    stages = [
+        StageConfig(role=role, match_against=against, alignment=alignment, **fields)
+        for alignment, (role, against) in zip(
+            alignments or ("pixels", "pixels"), roles, strict=False
+        )
+    ]
+    return AddonConfig(stages=stages)
+
+
+def awaken(module):
+    """Move the layers that start at zero, so that the add-on does something."""
+    with torch.no_grad():
+        for weight in module.parameters():
+            if not weight.any():
+                weight.normal_(0, 0.02)
+    return module
+
+
+class PaddedNet(nn.Module):
+    """Pads its input, adds a global skip in place, squashes, and crops."""
+
+    def __init__(self, margin=0, channels=3):
+        super().__init__()
+        self.margin = margin
+        self.body = nn.Sequential(
+            nn.Conv2d(channels, 32, 3, padding=1), nn.ReLU(), nn.PixelShuffle(2)
+        )
+        self.last = nn.Conv2d(8, channels, 3, padding=1)
+
+    def forward(self, image):
+        (height, width), m = image.shape[2:], self.margin
+        padded = F.pad(image, (m, m + -width % 8, m, m + -height % 8), "replicate")
+        output = F.interpolate(padded, scale_factor=2, mode="bilinear")
+        output += self.last(self.body(padded)).tanh() * 0.1
+        return output[..., 2 * m : 2 * (m + height), 2 * m : 2 * (m + width)]
+
+
+def parity_case(shared, name, folder):
+    """A stand-in checkpoint, the tensors that the authors' code made with it, and its manifest."""
+    tools, case = runpy.run_path(shared / "parity/fill.py"), shared / "parity" / name
+    manifest = json.loads((case / "manifest.json").read_text())
+    torch.save(tools["as_checkpoint"](manifest, tools["fill"](manifest)), folder / f"{name}.pth")
+    return folder / f"{name}.pth", load_file(case / "io.safetensors"), manifest

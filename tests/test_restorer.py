@@ -1,0 +1,282 @@
+import copy
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from helpers import PaddedNet, awaken, save_image, small_addon, stereo_pair
+from rebair_sdk import Adaptation, AddonConfig, RebairError, pipeline, psnr, wrap
+from rebair_sdk.pixels import resize, to_bytes, to_grey
+from rebair_sdk.testing import check_adaptation, photo
+
+sizes = st.tuples(st.integers(1, 70), st.integers(1, 70))
+
+
+@pytest.fixture(scope="module")
+def restorer():
+    return wrap("tiny-edsr-x4", precision="fp32", device="cpu")
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp32", "bf16"])
+@pytest.mark.parametrize("scale", [2, 4])
+def test_a_real_second_view_sharpens_the_picture(device, precision, scale):
+    image, target, reference = stereo_pair(scale)
+    restorer = wrap(f"tiny-edsr-x{scale}", precision=precision, device=device)
+    assert psnr(restorer(image, [reference]), target) > psnr(restorer(image), target) + 1
+
+
+def test_an_unknown_model_gains_at_once():
+    image, target, reference = stereo_pair()
+    model = torch.nn.Upsample(scale_factor=4, mode="bicubic")
+    assert psnr(wrap(model)(image, [reference]), target) > psnr(model(image), target) + 1
+
+
+@pytest.mark.parametrize("change", ["turned", "larger", "darker"])
+def test_a_reference_helps_at_another_angle_size_or_exposure(restorer, change):
+    image, target, reference = stereo_pair()
+    changed = {
+        "turned": reference.rot90(1, (2, 3)),
+        "larger": resize(reference, (630, 810)),
+        "darker": reference * torch.tensor([0.5, 0.6, 0.7]).view(3, 1, 1),
+    }[change]
+    bare, output = restorer(image), restorer(image, [changed])
+    assert psnr(output, target) > psnr(bare, target) + 1
+    assert (output - bare).mean((2, 3)).abs().max() < 0.003
+
+
+def test_useless_references_are_reported_and_do_no_harm(restorer):
+    image, target, reference = stereo_pair()
+    useless = [
+        photo(380, 500)[..., 230:, 300:].flip(3),
+        torch.zeros(3, 90, 90),
+        torch.rand(3, 99, 99),
+    ]
+    result = restorer.restore(image, useless)
+    assert not result.matched
+    assert psnr(result.image, target) > psnr(result.backbone_image, target) - 0.05
+    uses = restorer.restore(image, [*useless[:2], reference, useless[2]]).references
+    assert [use.matched for use in uses] == [False, False, True, False]
+
+
+@pytest.mark.parametrize("references", [None, [], ()])
+def test_without_references_the_output_is_the_backbones(device, references):
+    model, image = PaddedNet().to(device), torch.rand(2, 3, 13, 10, device=device)
+    assert torch.equal(wrap(model)(image, references), model(image))
+
+
+@given(size=sizes, reference_sizes=st.lists(sizes, min_size=1, max_size=4), grey=st.booleans())
+def test_any_sizes_work(restorer, size, reference_sizes, grey):
+    output = restorer(photo(*size), [photo(*s, 1 if grey else 3) for s in reference_sizes])
+    assert output.shape == (1, 3, 4 * size[0], 4 * size[1])
+    assert output.isfinite().all()
+
+
+@pytest.mark.parametrize("shape", [(1, 900), (900, 2), (1500, 2000)])
+def test_extreme_references_work(restorer, shape):
+    assert restorer(photo(20, 24), [torch.rand(1, 3, *shape)]).isfinite().all()
+
+
+def test_the_order_of_references_does_not_matter(device):
+    restorer, (image, target, reference) = (
+        wrap("tiny-edsr-x4", precision="fp32", device=device),
+        stereo_pair(),
+    )
+    references = [reference, target[..., 9:, 30:], photo(50, 80)]
+    first, *others = (restorer(image, list(order)) for order in itertools.permutations(references))
+    assert max((other - first).abs().max() for other in others) < 1e-4
+
+
+def test_references_are_shared_by_a_batch_or_given_for_each_image(restorer):
+    image, target, reference = stereo_pair()
+    images, own = torch.cat([image, image.flip(3)]), torch.cat([reference, reference.flip(3)])
+    output = restorer(images, [own, target[..., :80, :80]])
+    for index in range(2):
+        alone = restorer(images[index, None], [own[index, None], target[..., :80, :80]])
+        assert (output[index] - alone).abs().mean() < 5e-4
+
+
+def test_prepared_references_give_the_same_result_every_time(restorer):
+    image, _, reference = stereo_pair()
+    expected, prepared = restorer(image, [reference]), restorer.prepare([reference])
+    reference.zero_()
+    restorer(image.flip(2), prepared)
+    assert torch.equal(restorer(image, prepared), expected)
+
+
+@pytest.mark.parametrize("addon", ["auto", small_addon()])
+@pytest.mark.parametrize("scale", [1, 2.5, 6])
+def test_scale_sets_the_output_size(addon, scale):
+    output = wrap("tiny-edsr-x4", addon=addon)(photo(14, 18), [photo(60, 60)], scale=scale)
+    assert output.shape == (1, 3, round(14 * scale), round(18 * scale))
+
+
+def test_tiles_give_what_the_whole_image_gives(restorer, monkeypatch):
+    image, target, reference = stereo_pair()
+    whole = restorer.restore(image, [reference])
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 112)
+    tiled = restorer.restore(image, [reference])
+    assert psnr(tiled.image, target) == pytest.approx(psnr(whole.image, target), abs=0.1)
+    assert tiled.references[0].share == pytest.approx(whole.references[0].share, abs=0.03)
+
+
+def test_a_feature_addon_works_on_tiles(monkeypatch):
+    image, _, reference = stereo_pair()
+    restorer = awaken(wrap("tiny-edsr-x4", addon=small_addon(), precision="fp32"))
+    whole = restorer(image, [reference])
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 112)
+    assert (restorer(image, [reference]) - whole).abs().mean() < (
+        whole - restorer(image)
+    ).abs().mean() / 5
+
+
+def test_threads_may_share_a_restorer(restorer):
+    image, _, reference = stereo_pair()
+    images, prepared = (
+        [image, image.flip(3), image[..., :30, :], image * 0.8],
+        restorer.prepare([reference]),
+    )
+    with ThreadPoolExecutor(2) as pool:
+        outputs = list(pool.map(lambda one: restorer(one, prepared), images))
+    for one, output in zip(images, outputs, strict=True):
+        torch.testing.assert_close(output, restorer(one, [reference]))
+
+
+def test_only_the_addon_is_a_part_of_the_module():
+    restorer = wrap(PaddedNet()).train()
+    assert all(name.startswith("addon.") for name in restorer.state_dict())
+    assert not restorer.backbone.module.training
+    assert not list(wrap(PaddedNet(), addon=None).parameters())
+
+
+def test_a_graph_is_built_only_in_train_mode():
+    restorer, arguments = wrap("tiny-edsr-x2"), (photo(16, 16), [photo(40, 40)])
+    assert not restorer(*arguments).requires_grad
+    assert restorer.train()(*arguments).requires_grad
+
+
+def test_the_backbone_and_matchers_follow_to(device):
+    model = PaddedNet()
+    restorer = wrap(model).to(device)
+    output = restorer(photo(16, 16).to(device), [photo(40, 40)])
+    assert {output.device.type, restorer.device.type} == {device}
+    restorer.to("meta")
+    parts = [restorer, restorer.backbone.module, restorer.matchers[0]]
+    assert {next(part.parameters()).device.type for part in parts} == {"meta"}
+    assert model.last.weight.device.type == "cpu"
+
+
+def test_a_cast_sets_the_precision_and_keeps_the_weights():
+    restorer = wrap("tiny-edsr-x4", precision="fp32").bfloat16()
+    assert (restorer.precision, restorer.backbone.precision) == ("bf16", "bf16")
+    assert {weight.dtype for weight in restorer.parameters()} == {torch.float32}
+    assert restorer(photo(9, 9).half(), [photo(40, 40)]).dtype == torch.float32
+
+
+def test_the_callers_autocast_does_not_reach_fp32(restorer):
+    image, _, reference = stereo_pair()
+    with torch.autocast("cpu", torch.bfloat16):
+        output = restorer(image, [reference])
+    assert torch.equal(output, restorer(image, [reference]))
+
+
+def test_a_restorer_can_be_copied(restorer):
+    assert torch.equal(copy.deepcopy(restorer)(photo(9, 9)), restorer(photo(9, 9)))
+
+
+def test_repr_shows_what_auto_chose():
+    text = repr(wrap("tiny-edsr-x4", device="cpu"))
+    for part in ("tiny-edsr-x4", "addon=shipped", "split=image", "ccn, flow", "device=cpu"):
+        assert part in text
+    assert "auto" not in text
+
+
+def test_restore_takes_paths_arrays_tensors_and_pil_images(restorer, tmp_path):
+    image, _, reference = stereo_pair()
+
+    def forms(tensor, name):
+        array = to_bytes(tensor)[0].permute(1, 2, 0).numpy()
+        path = save_image(tensor, tmp_path / name)
+        return [tensor, tensor[0], array, array / 255, Image.fromarray(array), path, str(path)]
+
+    expected = restorer(image, [reference])
+    for one, other in zip(forms(image, "in.png"), forms(reference, "ref.png"), strict=True):
+        assert torch.equal(restorer.restore(one, [other]).image, expected)
+
+
+@pytest.mark.parametrize("addon", ["auto", small_addon()])
+@pytest.mark.parametrize("model_channels", [1, 3])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_restore_keeps_the_pictures_channels(addon, model_channels, channels):
+    model = PaddedNet(channels=model_channels)
+    picture = np.random.default_rng(0).integers(0, 65535, (10, 12, channels), np.uint16)
+    array = wrap(model, addon=addon, split="last").restore(picture, [photo(30, 30)]).to_array()
+    assert (array.shape, array.dtype) == ((20, 24, channels), np.uint16)
+
+
+def test_a_grey_photo_gains_from_a_colour_reference(restorer):
+    image, target, reference = stereo_pair()
+    result = restorer.restore(to_grey(image), [reference])
+    assert psnr(result.image, to_grey(target)) > psnr(result.backbone_image, to_grey(target)) + 1
+
+
+class Brighten(Adaptation):
+    def adapt(self, backbone, image, references):
+        student = backbone.trainable_copy(["conv_last.bias"])
+        bias = student.module.conv_last.bias
+        student(image).mean().backward()
+        with torch.no_grad():
+            bias += 25.5 * bias.grad.sign()
+        return student
+
+
+def test_an_adaptation_supplies_the_backbone(restorer):
+    check_adaptation(Brighten())
+    adapted = wrap("tiny-edsr-x4", adapt=Brighten(), device="cpu")
+    for _ in range(2):
+        torch.testing.assert_close(adapted(photo(9, 9)), restorer(photo(9, 9)) + 0.1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("photo.png",), "use restore"),
+        ((torch.rand(3, 8, 8),), "N x C x H x W"),
+        ((torch.rand(1, 3, 0, 8),), "N x C x H x W"),
+        ((torch.rand(1, 1, 8, 8),), "takes 3 channels"),
+        ((torch.zeros(1, 3, 8, 8, dtype=torch.uint8),), "not floats"),
+        ((torch.full((1, 3, 8, 8), torch.nan),), "not finite"),
+        ((torch.rand(3, 3, 8, 8), [torch.rand(2, 3, 8, 8)]), "batch of 2"),
+        ((torch.rand(1, 3, 8, 8), [torch.rand(20, 20, 3)]), "C x H x W"),
+        ((torch.rand(1, 3, 8, 8), [None]), "not an image"),
+        ((torch.rand(1, 3, 8, 8), 3), "list of images"),
+        ((torch.rand(1, 3, 8, 8), None, 0), "scale must be"),
+        ((torch.rand(1, 3, 600, 600), None, 32), "limit"),
+    ],
+)
+def test_bad_calls_are_explained(restorer, arguments, message):
+    with pytest.raises(RebairError, match=message):
+        restorer(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"precision": "int8"}, "precision must be"),
+        ({"device": "abacus"}, "device 'abacus'"),
+        ({"addon": 3}, "addon= is"),
+        ({"matchers": ["sift"]}, "no matcher 'sift'.*ccn, flow"),
+        ({"matchers": ["flow"] * 3}, "do not fit"),
+        ({"adapt": "magic"}, "no adaptation 'magic'"),
+        ({"plugin": "nobody"}, "no plugin 'nobody'"),
+        ({"settings": {"colour": 1}}, "colour"),
+        ({"split": "nowhere", "addon": AddonConfig()}, "no layer 'nowhere'.*conv_last"),
+    ],
+)
+def test_bad_options_are_explained(options, message):
+    with pytest.raises(RebairError, match=message):
+        wrap("tiny-edsr-x4", **options)

@@ -1,0 +1,41 @@
+"""The figures that the docs promise, measured on the real data."""
+
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from rebair_sdk import evaluate, psnr, wrap
+from rebair_sdk.images import read_picture
+from rebair_sdk.scenes import as_target
+
+
+@pytest.mark.parametrize(("scale", "floor"), [(4, 31.2), (2, 37.3)])
+def test_set5(shared, scale, floor):
+    restorer, folder, scores = wrap(f"tiny-edsr-x{scale}"), shared / "data/set5", []
+    for path in sorted(folder.glob("HR/*.png")):
+        output = restorer.restore(folder / f"LR_bicubic/X{scale}/{path.stem}x{scale}.png").image
+        scores.append(psnr(output, as_target(read_picture(path).colour, scale, 3)))
+    assert len(scores) == 5
+    assert fmean(scores) >= floor
+
+
+@pytest.mark.parametrize(
+    "backbone", ["tiny-edsr-x4", "DCTLSA_x4.pth", "CRAFT_x4_ntire24_team34.pth"]
+)
+def test_gain(shared, backbone):
+    model = shared / "data/weights" / backbone if backbone.endswith(".pth") else backbone
+    report = evaluate(wrap(model), shared / "data/eval")
+    assert report.mean.gain >= 1.2
+    assert min(row.gain for row in report.scenes) > -0.1
+
+
+def test_weights_are_fp16_small_and_have_a_card():
+    root = Path(__file__).parents[1]
+    files = [*root.glob("rebair_sdk/**/*.safetensors"), *root.glob("plugins/**/*.safetensors")]
+    assert 0 < sum(path.stat().st_size for path in files) <= 20e6
+    for path in files:
+        assert {weight.dtype for weight in load_file(path).values()} == {torch.float16}
+        assert "examples/recipes/" in (path.parent / "README.md").read_text()
