@@ -2,6 +2,7 @@ from .adaptation import Adaptation as Adaptation
 from .backbones.backbone import Backbone as Backbone
 from .backbones.checkpoints import Weights as Weights
 from .backbones.checkpoints import read_weights as read_weights
+from .backbones.loading import describe as describe
 from .backbones.spec import BackboneSpec as BackboneSpec
 from .backbones.spec import Decoder as Decoder
 from .backbones.spec import Encoder as Encoder
@@ -14,6 +15,7 @@ from .errors import RebairError as RebairError
 from .errors import RebairWarning as RebairWarning
 from .evaluation import Report as Report
 from .evaluation import evaluate as evaluate
+from .hooks import BUILT_IN as BUILT_IN
 from .hooks import Claim as Claim
 from .hooks import Offer as Offer
 from .hooks import hookimpl as hookimpl

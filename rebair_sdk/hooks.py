@@ -20,6 +20,9 @@ hookimpl = pluggy.HookimplMarker("rebair")
 
 T = TypeVar("T")
 
+BUILT_IN = -10
+"""The priority of our own claims, which a plugin's default of 0 beats."""
+
 
 @dataclass(frozen=True)
 class Offer(Generic[T]):
@@ -45,12 +48,12 @@ class Hooks(Protocol):
         """Claim a checkpoint, given as a flat float32 state dict."""
 
     @hookspec
-    def rebair_claim_module(self, model: Any) -> Claim | None:
-        """Claim a live object that was passed to `wrap`. Never run or change it."""
+    def rebair_claim_module(self, model: Any, weights: Weights) -> Claim | None:
+        """Claim a live object. Never run or change it. `weights` is its state dict, or empty."""
 
     @hookspec
     def rebair_backbones(self) -> Iterable[Offer[PathLike]]:
-        """Give names to checkpoints."""
+        """Give names to checkpoints. `load` returns a path, a URL or "hf://org/repo/file"."""
 
     @hookspec
     def rebair_matchers(self) -> Iterable[Offer[Matcher]]:

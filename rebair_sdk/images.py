@@ -142,7 +142,9 @@ def write_picture(picture: Picture, path: PathLike) -> None:
         spec.attribute("Compression", "webp:95" if path.suffix.lower() == ".webp" else "jpeg:95")
         spec.attribute("jpeg:subsampling", "4:4:4")
     if profile:
-        spec.attribute("ICCProfile", oiio.TypeDesc(f"uint8[{len(profile)}]"), np.frombuffer(profile, np.uint8))
+        spec.attribute(
+            "ICCProfile", oiio.TypeDesc(f"uint8[{len(profile)}]"), np.frombuffer(profile, np.uint8)
+        )
     with atomic_write(path) as temporary:
         if not buffer.write(str(temporary)):
             raise OSError(buffer.geterror().replace(str(temporary), path.name))

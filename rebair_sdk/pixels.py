@@ -35,6 +35,15 @@ def pad_to(image: Tensor, size: Size) -> Tensor:
     return F.pad(image, (0, size[1] - image.shape[3], 0, size[0] - image.shape[2]), "replicate")
 
 
+def mirror_to(image: Tensor, size: Size) -> Tensor:
+    """Extend the bottom and right with mirror images, each of which repeats the edge pixel."""
+    for axis, length in enumerate(size, 2):
+        period = 2 * image.shape[axis]
+        phase = torch.arange(length, device=image.device) % period
+        image = image.index_select(axis, torch.minimum(phase, period - 1 - phase))
+    return image
+
+
 def round_up(size: Size, multiple: int) -> Size:
     return size[0] + -size[0] % multiple, size[1] + -size[1] % multiple
 

@@ -3,7 +3,7 @@
 import inspect
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 from typing import Any, Literal
@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pluggy
 
 from rebair_sdk.errors import RebairError, RebairWarning, first_line
-from rebair_sdk.hooks import Claim, Hooks, Offer
+from rebair_sdk.hooks import Claim, Hooks, Offer, T
 
 OfferHook = Literal["rebair_backbones", "rebair_matchers", "rebair_adaptations"]
 ClaimHook = Literal["rebair_claim_weights", "rebair_claim_module"]
@@ -66,11 +66,15 @@ def load_offer(hook: OfferHook, kind: str, name: str, **options: Any) -> Any:
         failed = f" (these plugins are broken: {', '.join(broken)})" if broken else ""
         names = ", ".join(known) or "none"
         raise RebairError(f"There is no {kind} '{name}'; the installed ones are: {names}{failed}.")
+    return call_with(known[name].load, options, f"the {kind} '{name}'")
+
+
+def call_with(load: Callable[..., T], options: Mapping[str, Any], owner: str) -> T:
     try:
-        inspect.signature(known[name].load).bind(**options)
+        inspect.signature(load).bind(**options)
     except TypeError as error:
-        raise RebairError(f"Wrong options for the {kind} '{name}': {error}.") from error
-    return known[name].load(**options)
+        raise RebairError(f"Wrong options for {owner}: {error}.") from error
+    return load(**options)
 
 
 def best_claim(hook: ClaimHook, plugin: str | None, **subject: Any) -> Claim | None:

@@ -1,5 +1,6 @@
 import json
 import runpy
+import subprocess
 
 import torch
 from safetensors.torch import load_file
@@ -10,6 +11,14 @@ from rebair_sdk import AddonConfig, StageConfig
 from rebair_sdk.images import Picture, read_picture, write_picture
 from rebair_sdk.pixels import resize, to_bytes
 from rebair_sdk.samples import LEFT, RIGHT
+
+PIP_ALONE = ("--no-deps", "--no-build-isolation", "--no-index")
+
+
+def run(*command, folder=None):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def save_image(image, path):

@@ -1,10 +1,11 @@
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from helpers import PIP_ALONE, run
 
 ROOT = Path(__file__).parents[1]
 # Without `site`, an editable install of the checkout cannot stand in for what the wheel lacks.
@@ -23,26 +24,17 @@ rebair_sdk.cli.main(["demo"])
 """
 
 
-def run(*command, folder=None):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, cwd=folder)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_demo_runs_offline_outside_the_checkout(origin, tmp_path):
-    pip, options = (
-        [sys.executable, "-m", "pip"],
-        ["--no-deps", "--no-build-isolation", "--no-index"],
-    )
+    pip = [sys.executable, "-m", "pip"]
     if origin == "wheel":
-        run(*pip, "wheel", *options, "-w", tmp_path, ROOT)
+        run(*pip, "wheel", *PIP_ALONE, "-w", tmp_path, ROOT)
         source = next(tmp_path.glob("*.whl"))
     elif (ROOT / ".git").exists() and shutil.which("git"):
         source = f"git+{ROOT.as_uri()}"
     else:
         pytest.skip("needs a git checkout")
-    run(*pip, "install", *options, "--target", tmp_path / "site", source)
+    run(*pip, "install", *PIP_ALONE, "--target", tmp_path / "site", source)
     paths = tmp_path / "site", *(path for path in sys.path if "-packages" in path)
     output = run(sys.executable, "-S", "-c", OFFLINE_DEMO, *paths, folder=tmp_path)
     assert float(re.search(r"\(([+-][\d.]+)\)", output)[1]) > 1.5

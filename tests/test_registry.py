@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -6,6 +5,7 @@ import pytest
 from torch import nn
 
 import rebair_sdk
+from helpers import run
 from rebair_sdk import BackboneSpec, Claim, RebairError, RebairWarning, hookimpl, using_plugin, wrap
 from rebair_sdk.testing import check_backbone
 
@@ -27,7 +27,7 @@ def test_priority_then_plugin_settles_a_claim():
     with claiming("low", 1), claiming("high", 2):
         assert wrap(nn.Identity()).backbone.name == "high"
         assert wrap(nn.Identity(), plugin="low").backbone.name == "low"
-        with claiming("rival", 2), pytest.raises(RebairError, match="high and rival.*plugin="):
+        with claiming("rival", 2), pytest.raises(RebairError, match=r"high and rival.*plugin="):
             wrap(nn.Identity())
 
 
@@ -45,9 +45,7 @@ def test_a_hook_that_fails_is_named_and_skipped():
 
 
 def python(code, folder=None):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=folder)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    return run(sys.executable, "-c", code, folder=folder)
 
 
 def test_a_plugin_that_cannot_be_imported_is_named_and_the_rest_work(tmp_path):

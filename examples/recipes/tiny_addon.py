@@ -20,7 +20,7 @@ from rebair_sdk import AddonConfig, BackboneSpec, Progress, Task, TrainConfig, t
 
 DATA = Path(os.environ.get("REBAIR_DATA", "../shared")) / "data"
 CONFIG = TrainConfig(
-    steps=20_000, variants=2, unrelated_share=0.2, validation_share=0.06, validate_every=2000
+    steps=12_000, variants=2, unrelated_share=0.2, validation_share=0.06, validate_every=1000
 )
 
 

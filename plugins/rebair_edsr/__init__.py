@@ -1,4 +1,4 @@
-"""EDSR, with a feature split, and the two small models that ship with the package."""
+"""EDSR (Lim et al., 2017), with a feature split, and two small models that ship with it."""
 
 from __future__ import annotations
 
@@ -6,23 +6,31 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rebair_sdk import Claim, Offer, hookimpl
+from rebair_sdk import BUILT_IN, Claim, Offer, hookimpl
 
 if TYPE_CHECKING:
     from rebair_sdk import Weights
 
-_WEIGHTS = Path(__file__).parent / "weights"
+_SHIPPED = Path(__file__).parent / "weights"
+_SITE = "https://cv.snu.ac.kr/research/EDSR/models/"
+_PUBLISHED = {
+    "edsr-baseline-x2": "edsr_baseline_x2-1bc95232.pt",
+    "edsr-baseline-x4": "edsr_baseline_x4-6b446fab.pt",
+    "edsr-x4": "edsr_x4-4f62e9ef.pt",
+}
 
 
 @hookimpl
-def rebair_backbones() -> list[Offer[Path]]:
-    return [
+def rebair_backbones() -> list[Offer[str]]:
+    shipped = [
         Offer(
-            f"tiny-edsr-x{scale}",
-            f"enlarges x{scale}; shipped",
-            partial(_WEIGHTS.joinpath, f"tiny-edsr-x{scale}.safetensors"),
+            name, f"enlarges {name[-2:]}; shipped", partial(str, _SHIPPED / f"{name}.safetensors")
         )
-        for scale in (4, 2)
+        for name in ("tiny-edsr-x4", "tiny-edsr-x2")
+    ]
+    return shipped + [
+        Offer(name, f"enlarges {name[-2:]}; downloads", partial(str, _SITE + file), "MIT")
+        for name, file in _PUBLISHED.items()
     ]
 
 
@@ -30,11 +38,11 @@ def rebair_backbones() -> list[Offer[Path]]:
 def rebair_claim_weights(weights: Weights) -> Claim | None:
     from rebair_edsr.loading import from_weights, is_edsr
 
-    return Claim(partial(from_weights, weights)) if is_edsr(weights) else None
+    return Claim(partial(from_weights, weights), BUILT_IN) if is_edsr(weights) else None
 
 
 @hookimpl
-def rebair_claim_module(model: Any) -> Claim | None:
-    from rebair_edsr.loading import from_module, is_edsr_module
+def rebair_claim_module(model: Any, weights: Weights) -> Claim | None:
+    from rebair_edsr.loading import from_module, is_edsr
 
-    return Claim(partial(from_module, model)) if is_edsr_module(model) else None
+    return Claim(partial(from_module, model), BUILT_IN) if is_edsr(weights) else None

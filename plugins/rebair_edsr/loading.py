@@ -2,12 +2,13 @@
 
 import math
 import re
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 from torch import nn
 
 from rebair_edsr.network import DIV2K_MEAN, EDSR
-from rebair_sdk import BackboneSpec, Weights
+from rebair_sdk import BackboneSpec, RebairError, Weights
 
 _ORIGINAL_NAMES = {
     r"head\.0": "conv_first",
@@ -46,40 +47,52 @@ def is_edsr(weights: Weights) -> bool:
     return {re.sub(r"\.\d+", ".#", layer) for layer in layers} == _LAYERS
 
 
-def is_edsr_module(model: Any) -> bool:
-    """Only with BasicSR's names: the original module works in 0..255, which ours does not say."""
-    weights = model.state_dict() if isinstance(model, nn.Module) else {}
-    return "conv_last.weight" in weights and is_edsr(weights)
-
-
 def from_weights(
-    weights: Weights, res_scale: float | None = None, img_range: float = 255.0
+    weights: Weights,
+    res_scale: float | None = None,
+    img_range: float | None = None,
+    mean: Sequence[float] | None = None,
 ) -> BackboneSpec:
     """`res_scale` is in no file: the published models use 0.1 with 256 channels, and else 1."""
-    shift = weights.get("add_mean.bias")
-    mean = DIV2K_MEAN if shift is None else tuple((shift / img_range).tolist())
+    img_range = img_range or _original_range(weights) or 255.0
+    if mean is None:
+        shift = weights.get("add_mean.bias")
+        mean = DIV2K_MEAN if shift is None else (shift / img_range).tolist()
     weights = _renamed(weights)
-    channels = len(weights["conv_first.weight"])
+    channels, colours = weights["conv_first.weight"].shape[:2]
+    if len(mean) != colours:
+        raise RebairError(f"This EDSR needs the setting `mean`, with {colours} values.")
     blocks = sum(key.endswith("conv1.weight") for key in weights)
     if res_scale is None:
         res_scale = 0.1 if channels >= 256 else 1.0
-    model = EDSR(_scale(weights), channels, blocks, res_scale, img_range, mean)
+    model = EDSR(_scale(weights), channels, blocks, float(res_scale), float(img_range), tuple(mean))
     model.load_state_dict(weights)
     return from_module(model)
 
 
 def from_module(model: nn.Module) -> BackboneSpec:
     weights = model.state_dict()
-    return BackboneSpec(
+    renamed, units = _renamed(weights), _original_range(weights)
+    spec = BackboneSpec(
         model,
         "EDSR",
-        scale=_scale(weights),
-        channels=len(weights["conv_last.weight"]),
-        split="conv_last",
-        feature_unit=getattr(model, "img_range", 1.0),
+        scale=_scale(renamed),
+        channels=len(renamed["conv_last.weight"]),
+        split="conv_last" if "conv_last.weight" in weights else "tail.1",
+        feature_unit=units or getattr(model, "img_range", 1.0),
         precisions=("fp32", "bf16"),
         tileable=True,
     )
+    if units:
+        return replace(spec, call=lambda module, image, size: module(image * units) / units)
+    return spec
+
+
+def _original_range(weights: Weights) -> float | None:
+    """The original module takes and gives pixels in the units of its mean shift."""
+    if "add_mean.bias" not in weights:
+        return None
+    return 1.0 if 0 < weights["add_mean.bias"].max() <= 1 else 255.0
 
 
 def _scale(weights: Weights) -> int:

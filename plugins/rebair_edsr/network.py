@@ -21,7 +21,7 @@ class ResidualBlock(nn.Module):
 
 
 class EDSR(nn.Module):
-    """Enlarges N x 3 x H x W in 0..1 by `scale` (3 or a power of two). Nothing is clamped.
+    """Enlarges N x C x H x W in 0..1 by `scale` (3 or a power of two). Nothing is clamped.
 
     `img_range` is the unit of the features: 255 in all published weights.
     """
@@ -39,15 +39,15 @@ class EDSR(nn.Module):
     ) -> None:
         super().__init__()
         self.scale, self.img_range = scale, img_range
-        self.register_buffer("mean", torch.tensor(mean).view(1, 3, 1, 1), persistent=False)
-        self.conv_first = _conv(3, channels)
+        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
+        self.conv_first = _conv(len(mean), channels)
         self.body = nn.Sequential(*(ResidualBlock(channels, res_scale) for _ in range(blocks)))
         self.conv_after_body = _conv(channels, channels)
         self.upsample = nn.Sequential()
         for factor in [3] if scale == 3 else [2] * (scale.bit_length() - 1):
             self.upsample.append(_conv(channels, channels * factor**2))
             self.upsample.append(nn.PixelShuffle(factor))
-        self.conv_last = _conv(channels, 3)
+        self.conv_last = _conv(channels, len(mean))
 
     def deep_features(self, image: Tensor) -> Tensor:
         """The features at the input's size. Everything after them is linear."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rebair_sdk import Claim, hookimpl
@@ -12,16 +13,16 @@ if TYPE_CHECKING:
 _LOWEST = -100
 
 
+def _from_weights(weights: Weights, **settings: Any) -> BackboneSpec:
+    from rebair_spandrel.loading import from_weights
+
+    return from_weights(weights, **settings)
+
+
 @hookimpl
 def rebair_claim_weights(weights: Weights) -> Claim:
     """Claim everything, so that spandrel, which is slow to import, is only the last resort."""
-
-    def load() -> BackboneSpec:
-        from rebair_spandrel.loading import from_weights
-
-        return from_weights(weights)
-
-    return Claim(load, _LOWEST)
+    return Claim(partial(_from_weights, weights), _LOWEST)
 
 
 @hookimpl
@@ -30,4 +31,4 @@ def rebair_claim_module(model: Any) -> Claim | None:
         return None
     from rebair_spandrel.loading import from_object
 
-    return Claim(lambda: from_object(model), _LOWEST)
+    return Claim(partial(from_object, model), _LOWEST)

@@ -1,5 +1,6 @@
 """From spandrel's descriptors to ours: its size rules and calls, without its clamp."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -7,44 +8,65 @@ import spandrel
 import torch
 from torch import Tensor, nn
 
-from rebair_sdk import BackboneSpec, Precision, RebairError, Size, Weights
+from rebair_sdk import BackboneSpec, Precision, RebairError, Size, Weights, describe
 
 
-def from_weights(weights: Weights) -> BackboneSpec:
-    # Never the file itself: spandrel's loader runs TorchScript.
-    try:
-        return _from_descriptor(spandrel.MAIN_REGISTRY.load(weights))
-    except spandrel.UnsupportedModelError:
+def from_weights(weights: Weights, **settings: Any) -> BackboneSpec:
+    """The settings are `padding`, and `img_range` and `mean` for the models that have them."""
+    descriptor = _detect(weights)
+    if descriptor is None:
         raise RebairError(
-            "no installed plugin knows its architecture, so build the model yourself and pass it "
+            "No installed plugin knows its architecture, so build the model yourself and pass it "
             "to wrap(), or install a plugin for it."
-        ) from None
+        )
+    spec = replace(_from_descriptor(descriptor), padding=settings.pop("padding", "reflect"))
+    for name, value in settings.items():
+        if name not in ("img_range", "mean") or not hasattr(spec.module, name):
+            raise RebairError(f"This {spec.architecture} has no setting '{name}'.")
+        value = torch.tensor(value).float().view(1, -1, 1, 1) if name == "mean" else float(value)
+        setattr(spec.module, name, value)
+    return spec
 
 
-def from_object(model: Any) -> BackboneSpec:
+def from_object(model: Any, **settings: Any) -> BackboneSpec:
     if not isinstance(model, nn.Module):
-        return _from_descriptor(model)
+        # A plugin that knows the architecture can do better than the image split.
+        known = describe(model.model, **settings)
+        return known if known.split else replace(_from_descriptor(model), padding=known.padding)
     # A bare module does not say how it is called; a descriptor made from its weights does.
     try:
-        with torch.random.fork_rng(devices=[]):
-            descriptor = spandrel.MAIN_REGISTRY.load(model.state_dict())
-    except (spandrel.UnsupportedModelError, RuntimeError):
+        descriptor = _detect(model.state_dict())
+    except RuntimeError:
         descriptor = None
-    if descriptor is None or type(descriptor.model) is not type(model):
-        return BackboneSpec(model, type(model).__name__)
-    return replace(_from_descriptor(descriptor), module=model)
+    spec = BackboneSpec(model, type(model).__name__)
+    if descriptor is not None and type(descriptor.model) is type(model):
+        spec = replace(_from_descriptor(descriptor), module=model)
+    if unknown := settings.keys() - {"padding"}:
+        raise RebairError(f"A live module has no setting '{min(unknown)}'.")
+    return replace(spec, **settings)
+
+
+def _detect(weights: Weights) -> Any:
+    """Never given the file itself: spandrel's loader runs TorchScript."""
+    with suppress(spandrel.UnsupportedModelError):
+        return spandrel.MAIN_REGISTRY.load(weights)
+    with suppress(spandrel.UnsupportedModelError, ImportError):
+        from spandrel_extra_arches import EXTRA_REGISTRY
+
+        return EXTRA_REGISTRY.load(weights)
+    return None
 
 
 def _from_descriptor(descriptor: Any) -> BackboneSpec:
     name = descriptor.architecture.name
     if not isinstance(descriptor, spandrel.ImageModelDescriptor):
         raise RebairError(
-            f"{name} fills in masked areas, and only restoration models are supported."
+            f"This {name} fills in masked areas, and only restoration models are supported."
         )
     channels = descriptor.input_channels
     if channels != descriptor.output_channels or channels not in (1, 3):
         raise RebairError(
-            f"this {name} turns {channels} channels into {descriptor.output_channels}, "
+            f"This {name} turns {channels} channels into {descriptor.output_channels}, "
             "and only grey and RGB models are supported."
         )
     call_one = descriptor._call_fn

@@ -17,7 +17,7 @@ from rebair_sdk.backbones.isolation import private_copy
 from rebair_sdk.backbones.spec import BackboneSpec, Encoding, Split
 from rebair_sdk.config import Fingerprint
 from rebair_sdk.errors import RebairError
-from rebair_sdk.pixels import Size, pad_to, round_up, scaled, size_of
+from rebair_sdk.pixels import Size, mirror_to, pad_to, round_up, scaled, size_of
 from rebair_sdk.precision import Precision, computing_in
 from rebair_sdk.tiling import Region, tiles
 
@@ -148,9 +148,10 @@ class Backbone:
 
     def _run_padded(self, module: nn.Module, image: Tensor, size: Size) -> Tensor:
         spec, own = self.spec, size_of(image)
-        height, width = (max(n, spec.min_size, max(own) if spec.square else 0) for n in own)
+        pad, extra = (mirror_to, 1) if spec.padding == "symmetric" else (pad_to, 0)
+        height, width = (max((max(own) if spec.square else n) + extra, spec.min_size) for n in own)
         # Cloned, because some models normalise their input in place.
-        padded = pad_to(image.clone(), round_up((height, width), spec.size_multiple))
+        padded = pad(image.clone(), round_up((height, width), spec.size_multiple))
         padded_size = Region(0, 0, *size_of(padded)).rescaled(own, size).size
         output = spec.call(module, padded, padded_size)
         if output.shape[2] < size[0] or output.shape[3] < size[1]:

@@ -1,7 +1,8 @@
 """From whatever the user calls a model to a `Backbone`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -11,10 +12,13 @@ import torch
 from torch import nn
 
 from rebair_sdk import registry
+from rebair_sdk.backbones import downloads
 from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.backbones.checkpoints import read_weights
+from rebair_sdk.backbones.checkpoints import Weights, flat_weights, read_weights
 from rebair_sdk.backbones.spec import BackboneSpec
 from rebair_sdk.errors import RebairError, first_line
+from rebair_sdk.files import PathLike
+from rebair_sdk.hooks import Claim
 from rebair_sdk.precision import checked_device
 
 
@@ -27,10 +31,14 @@ def load_backbone(
 ) -> Backbone:
     """The arguments are those of `wrap`."""
     if isinstance(model, str | os.PathLike):
-        spec, name = _from_file(model, plugin, settings or {}), Path(model).name
+        shown = downloads.without_secrets(str(model)) if downloads.is_remote(model) else str(model)
+        weights = _read(model)
+        with _blaming(shown):
+            spec, name = describe(weights, plugin, **settings or {}), Path(shown).name
         home = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     else:
-        spec = _from_object(model, plugin, settings or {})
+        with _blaming(f"the {type(model).__name__}"):
+            spec = describe(model, plugin, **settings or {})
         name, tensors = spec.architecture, chain(spec.module.parameters(), spec.module.buffers())
         home = next((tensor.device for tensor in tensors), torch.device("cpu"))
     if split != "auto":
@@ -41,43 +49,56 @@ def load_backbone(
     return backbone
 
 
-def _from_file(source: Any, plugin: str | None, settings: Mapping[str, Any]) -> BackboneSpec:
+def describe(model: Any, plugin: str | None = None, /, **settings: Any) -> BackboneSpec:
+    """What the plugins, or one of them, make of a state dict or a live object.
+
+    With this, a plugin can leave the loading to another: `describe(weights, "spandrel")`.
+    """
+    while (inner := _unwrapped(model)) is not model:
+        model = inner
+    claim: Claim | None
+    if isinstance(model, Mapping):
+        weights = flat_weights(model, "It")
+        claim = registry.best_claim("rebair_claim_weights", plugin, weights=weights)
+    else:
+        weights = model.state_dict() if isinstance(model, nn.Module) else {}
+        claim = registry.best_claim("rebair_claim_module", plugin, model=model, weights=weights)
+    if claim:
+        # Building a network draws random numbers, which are the caller's.
+        with torch.random.fork_rng(devices=[]):
+            return registry.call_with(claim.load, settings, "its plugin")
+    if not isinstance(model, nn.Module | BackboneSpec):
+        raise RebairError("No plugin knows it, so give an nn.Module, a checkpoint or a name.")
+    if settings:
+        raise RebairError("No plugin knows it, so it takes no settings.")
+    return model if isinstance(model, BackboneSpec) else BackboneSpec(model, type(model).__name__)
+
+
+def _read(source: PathLike) -> Weights:
     named = registry.offers("rebair_backbones")
     if isinstance(source, str) and source in named:
         source = named[source].load()
-    elif not Path(source).suffix and not Path(source).expanduser().exists():
+    if downloads.is_remote(source):
+        return downloads.fetch_weights(str(source))
+    if not Path(source).suffix and not Path(source).expanduser().exists():
         raise RebairError(
-            f"The backbone '{source}' is neither a file nor one of these names: {', '.join(named)}."
+            f"The backbone '{source}' is neither a file nor a name that `rebair plugins` lists."
         )
-    weights = read_weights(source)
+    return read_weights(source)
+
+
+@contextmanager
+def _blaming(model: str) -> Iterator[None]:
     try:
-        claim = registry.best_claim("rebair_claim_weights", plugin, weights=weights)
-        if claim is None:
-            raise RebairError(
-                "no installed plugin knows its architecture; build the model "
-                "yourself and pass it to wrap(), or install a plugin for it."
-            )
-        return claim.load(**settings)
+        yield
+    except RebairError as error:
+        cause = str(error)
+        raise RebairError(f"Cannot load {model}: {cause[0].lower()}{cause[1:]}") from error
     except Exception as error:  # Weights that only resemble an architecture fail in many ways.
-        raise RebairError(f"Cannot load {source}: {first_line(error)}.") from error
-
-
-def _from_object(model: Any, plugin: str | None, settings: Mapping[str, Any]) -> BackboneSpec:
-    if isinstance(model, BackboneSpec):
-        return model
-    while (inner := _unwrapped(model)) is not model:
-        model = inner
-    name = type(model).__name__
-    if claim := registry.best_claim("rebair_claim_module", plugin, model=model):
-        try:
-            return claim.load(**settings)
-        except Exception as error:
-            raise RebairError(f"Cannot wrap the {name}: {first_line(error)}.") from error
-    if not isinstance(model, nn.Module):
-        raise RebairError(f"Cannot wrap a {name}: give an nn.Module, a checkpoint or a name.")
-    if settings:
-        raise RebairError(f"No plugin knows the {name} module, so it takes no settings.")
-    return BackboneSpec(model, name)
+        raise RebairError(
+            f"Cannot load {model}: it only resembles a known architecture ({first_line(error)}), "
+            "so build the model yourself and pass it to wrap()."
+        ) from error
 
 
 def _unwrapped(model: Any) -> Any:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
+from rebair_sdk.errors import RebairError
 from rebair_sdk.pixels import Size
 from rebair_sdk.precision import Precision
 
@@ -53,6 +54,8 @@ class BackboneSpec:
     min_size: int = 1
     square: bool = False
     """Inputs are padded to meet these three rules, and outputs cropped."""
+    padding: Literal["reflect", "symmetric"] = "reflect"
+    """`symmetric` repeats the edge pixel and always adds something, as some test scripts do."""
     call: Call = plain_call
     """Runs the module on N x C x h x w in 0..1; is also told the output size, padding included."""
     split: str | Split | None = None
@@ -63,3 +66,9 @@ class BackboneSpec:
     """The number types in which the model is safe."""
     tileable: bool = False
     """An output pixel depends only on its neighbourhood, so large inputs may be cut up."""
+
+    def __post_init__(self) -> None:
+        if self.padding not in ("reflect", "symmetric"):
+            raise RebairError(f"The padding must be reflect or symmetric, not {self.padding!r}.")
+        if self.scale is not None and (not isinstance(self.scale, int) or self.scale < 1):
+            raise RebairError(f"A backbone's own scale is a whole number, not {self.scale!r}.")

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from rebair_sdk.cli import demo, evaluate, plugins, restore, train
+from rebair_sdk.cli import demo, evaluate, new_plugin, plugins, restore, train
 from rebair_sdk.cli.terminal import complain
 from rebair_sdk.errors import RebairError
 
@@ -21,6 +21,7 @@ app.command("restore")(restore.restore)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("plugins")(plugins.plugins)
+app.command("new-plugin")(new_plugin.new_plugin)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -19,12 +19,21 @@ def evaluate(
     degradation: Annotated[str, Option(help=options.DEGRADATION_HELP)] = "bicubic",
     adapt: options.Adapt = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    settings: options.Settings = None,
+    plugin: options.Plugin = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
 ) -> None:
     """Score the bare backbone and the wrapped one on each scene (PSNR and SSIM on luma)."""
     restorer = options.wrapped(
-        backbone, addon, matchers, adapt=adapt, precision=precision, device=device
+        backbone,
+        addon,
+        matchers,
+        settings,
+        plugin=plugin,
+        adapt=adapt,
+        precision=precision,
+        device=device,
     )
     with progress_bar() as bar:
         task = bar.add_task("Scoring", total=None)
@@ -35,7 +44,7 @@ def evaluate(
             lambda done, total: bar.update(task, completed=done, total=total),
         )
     if as_json:
-        setting = {"backbone": backbone, "addon": addon, "degradation": degradation}
+        setting = {"backbone": restorer.backbone.name, "addon": addon, "degradation": degradation}
         print(json.dumps({**setting, **report.to_dict()}, indent=2))
         return
     headers = (

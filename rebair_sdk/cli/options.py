@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import rebair_sdk
+from rebair_sdk.errors import RebairError
 
 if TYPE_CHECKING:
     from rebair_sdk import AddonConfig, Restorer
 
 DEFAULT_BACKBONE = "tiny-edsr-x4"
 
-Backbone = Annotated[str, Option(help="A checkpoint file, or a name from `rebair plugins`.")]
+Backbone = Annotated[
+    str, Option(help="A checkpoint, a URL, hf://org/repo/file, or a name from `rebair plugins`.")
+]
 Addon = Annotated[str, Option(help="A saved add-on's folder, auto (the shipped one) or none.")]
 Matchers = Annotated[
     list[str] | None, Option("--matcher", help="Replaces the matcher of its role; may be repeated.")
@@ -21,11 +25,35 @@ Matchers = Annotated[
 Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
 Adapt = Annotated[str | None, Option(help="A test-time adaptation from `rebair plugins`.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", help="What the checkpoint lacks, such as res_scale=0.1; may be repeated."),
+]
+Plugin = Annotated[str | None, Option(help="The plugin to load the backbone, if several could.")]
 DEGRADATION_HELP = "Steps such as bicubic, noise:25 or blur:1,bicubic,jpeg:60-90."
 
 
 def wrapped(
-    backbone: str, addon: str | AddonConfig, matchers: list[str] | None, **options: Any
+    backbone: str,
+    addon: str | AddonConfig,
+    matchers: list[str] | None,
+    settings: list[str] | None,
+    **options: Any,
 ) -> Restorer:
-    chosen = None if addon == "none" else addon
-    return rebair_sdk.wrap(backbone, addon=chosen, matchers=matchers or (), **options)
+    return rebair_sdk.wrap(
+        backbone,
+        addon=None if addon == "none" else addon,
+        matchers=matchers or (),
+        settings=dict(map(_setting, settings or ())),
+        **options,
+    )
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise RebairError(f"--set takes NAME=VALUE, not '{text}'.")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value

@@ -31,6 +31,8 @@ def restore(
         bool, Option("--compare", help="Also write NAME.compare.png, which shows what changed.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    settings: options.Settings = None,
+    plugin: options.Plugin = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
 ) -> None:
@@ -41,7 +43,14 @@ def restore(
     reference_files = [file for path in refs or () for file in expand_folder(path)]
     jobs = plan_outputs(inputs, reference_files, output.expanduser(), compare, overwrite)
     restorer = options.wrapped(
-        backbone, addon, matchers, adapt=adapt, precision=precision, device=device
+        backbone,
+        addon,
+        matchers,
+        settings,
+        plugin=plugin,
+        adapt=adapt,
+        precision=precision,
+        device=device,
     )
     references = restorer.prepare(reference_files)
     failed = False

@@ -34,26 +34,35 @@ def train(
     ] = None,
     split: Annotated[str, Option(help="auto, image, or the model's last layer.")] = "auto",
     matchers: options.Matchers = None,
+    settings: options.Settings = None,
+    plugin: options.Plugin = None,
     precision: options.Precision = "auto",
     device: options.Device = "auto",
 ) -> None:
     """Train an add-on behind a frozen backbone. Run it again to resume."""
     import torch
 
-    settings = rebair_sdk.TrainConfig.from_toml(config) if config else rebair_sdk.TrainConfig()
+    run = rebair_sdk.TrainConfig.from_toml(config) if config else rebair_sdk.TrainConfig()
     overrides = {
         k: v for k, v in {"steps": steps, "degradation": degradation}.items() if v is not None
     }
-    settings = rebair_sdk.TrainConfig(**{**dict(settings), **overrides})
-    torch.manual_seed(settings.seed)
-    start = addon or settings.addon or rebair_sdk.AddonConfig()
+    run = rebair_sdk.TrainConfig(**{**dict(run), **overrides})
+    torch.manual_seed(run.seed)
+    start = addon or run.addon or rebair_sdk.AddonConfig()
     restorer = options.wrapped(
-        backbone, start, matchers, split=split, precision=precision, device=device
+        backbone,
+        start,
+        matchers,
+        settings,
+        plugin=plugin,
+        split=split,
+        precision=precision,
+        device=device,
     )
     try:
         with progress_bar() as bar:
             display = _Display(bar)
-            last = rebair_sdk.train(restorer, data, output, settings, on_progress=display.show)
+            last = rebair_sdk.train(restorer, data, output, run, on_progress=display.show)
     except KeyboardInterrupt:
         complain(f"Stopped. The work so far is in {output}: run the same command to go on.")
         raise Exit(130) from None

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.config import StageConfig
 from rebair_sdk.pixels import resize, size_of, to_rgb
 from rebair_sdk.precision import Precision
 from rebair_sdk.refiner.addon import Addon, Refined
@@ -46,16 +45,15 @@ class Batch:
         return addon(draft, lambda stage, _: self.sources[stage], precision)
 
 
-def collate(samples: Sequence[Sample], stages: Sequence[StageConfig]) -> Batch:
+def collate(samples: Sequence[Sample], stages: int) -> Batch:
     backbone = samples[0].example.job.backbone
 
     def join(parts: Sequence[Tensor]) -> Tensor:
-        return torch.cat(list(parts)).to(backbone.device)
+        planes = torch.stack(list(parts)).to(backbone.device)
+        return planes.float().div_(255) if planes.dtype == torch.uint8 else planes.float()
 
     def source(stage: int, slot: int) -> Source:
-        parts = [
-            e.source(stage, chosen[slot], region, stages[stage]) for e, region, chosen in samples
-        ]
+        parts = [e.source(stage, chosen[slot], region) for e, region, chosen in samples]
         points = [part.points for part in parts if part.points is not None]
         references, confidences = [p.reference for p in parts], [p.confidence for p in parts]
         return Source(join(references), join(points) if points else None, join(confidences))
@@ -63,7 +61,7 @@ def collate(samples: Sequence[Sample], stages: Sequence[StageConfig]) -> Batch:
     images = zip(*(sample.example.images(sample.region) for sample in samples), strict=True)
     image, restored, target = map(join, images)
     slots = range(len(samples[0].references))
-    sources = [[source(stage, slot) for slot in slots] for stage in range(len(stages))]
+    sources = [[source(stage, slot) for slot in slots] for stage in range(stages)]
     unrelated = [[index == s.example.related for index in s.references] for s in samples]
     return Batch(
         backbone, image, restored, target, sources, torch.tensor(unrelated, device=backbone.device)
@@ -71,9 +69,7 @@ def collate(samples: Sequence[Sample], stages: Sequence[StageConfig]) -> Batch:
 
 
 class Batches:
-    def __init__(
-        self, examples: Sequence[Example], stages: Sequence[StageConfig], config: TrainConfig
-    ) -> None:
+    def __init__(self, examples: Sequence[Example], stages: int, config: TrainConfig) -> None:
         self._examples, self._stages, self._config = examples, stages, config
         self._appeal = np.array([example.interest.mean() ** 0.5 for example in examples])
 

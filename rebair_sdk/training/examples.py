@@ -1,6 +1,5 @@
 """Training examples. Matching costs far more than a step, so each is made once and kept on disk."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,7 +27,7 @@ from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.plan import Job, Plan
 
 INTEREST_CELL = 16
-_SMALLEST_SIDE = 32
+_SMALLEST_SIDE, _NEVER_SHRUNK_BELOW = 32, 128
 
 
 @torch.no_grad()
@@ -85,7 +84,7 @@ def _photos(
                 f"{path} is too small to train on: each side needs {_SMALLEST_SIDE} pixels."
             )
         factor = max(
-            zoom * min(1, config.longest_side / max(size)), min(1, config.crop * 2 / min(size))
+            zoom * min(1, config.longest_side / max(size)), min(1, _NEVER_SHRUNK_BELOW / min(size))
         )
         return resize(photo, scaled(size, factor))
 
@@ -115,42 +114,38 @@ def _stored(source: Source, stage: StageConfig) -> dict[str, Tensor]:
 
 
 class Example:
-    """Reads parts of an example's file. Images come as 1 x C x H x W in 0..1."""
+    """An example's file, mapped into memory. Parts of it are C x H x W, in the stored type."""
 
     def __init__(self, path: Path, job: Job) -> None:
+        with safe_open(path, "pt") as file:
+            facts, names = file.metadata(), file.keys()
+            self._tensors: dict[str, Tensor] = {name: file.get_tensor(name) for name in names}
         self.job = job
-        self._file = safe_open(path, "pt")
-        facts = self._file.metadata()
         self.related, self.has_unrelated = int(facts["related"]), facts["unrelated"] == "1"
-        self.interest = self._file.get_tensor("interest")[0].numpy().astype(np.float64)
-        self.whole = Region(0, 0, *self._file.get_slice("target").get_shape()[1:])
-
-    def read(self, name: str, region: Region) -> Tensor:
-        part = self._file.get_slice(name)[:, region.top : region.bottom, region.left : region.right]
-        return part[None] / 255 if part.dtype == torch.uint8 else part[None].float()
+        self.interest = self._tensors["interest"][0].numpy().astype(np.float64)
+        self.whole = Region(0, 0, *size_of(self._tensors["target"]))
 
     def images(self, region: Region) -> Sequence[Tensor]:
         """Input, backbone's output and target. The region's edges are multiples of the scale."""
-        small = Region(*(n // self.job.backbone.scale for n in region))
-        return self.read("input", small), self.read("restored", region), self.read("target", region)
+        small, tensors = Region(*(n // self.job.backbone.scale for n in region)), self._tensors
+        return (
+            small.of(tensors["input"]),
+            region.of(tensors["restored"]),
+            region.of(tensors["target"]),
+        )
 
-    def source(self, stage: int, index: int, region: Region, config: StageConfig) -> Source:
+    def source(self, stage: int, index: int, region: Region) -> Source:
         """A match. Where it needs the reference too, that is cut to twice the region's size."""
-        name = f"{stage}.{index}."
-        confidence = self.read(name + "confidence", region)
-        if config.alignment == "pixels":
-            return Source(self.read(name + "warped", region), None, confidence)
-        points, side = self.read(name + "points", region), 2 * max(region.size)
-        limits = self._file.get_slice(name + "reference").get_shape()[:0:-1]
-        middle = points.flatten(2).median(2).values[0].tolist()
-        left, top = (
-            max(min(math.floor(m - side / 2), n - side), 0)
-            for m, n in zip(middle, limits, strict=True)
-        )
-        window = self.read(
-            name + "reference",
-            Region(top, left, min(top + side, limits[1]), min(left + side, limits[0])),
-        )
-        points = points - torch.tensor([left, top]).view(2, 1, 1)
-        confidence = confidence * inside(points, size_of(window))
-        return Source(pad_to(window, (side, side)), points, confidence)
+        name, tensors = f"{stage}.{index}.", self._tensors
+        confidence = region.of(tensors[name + "confidence"])
+        if name + "warped" in tensors:
+            return Source(region.of(tensors[name + "warped"]), None, confidence)
+        reference, points = tensors[name + "reference"], region.of(tensors[name + "points"])
+        side = 2 * max(region.size)
+        corner = (points.flatten(1).median(1).values - side / 2).long()
+        corner = corner.minimum(torch.tensor(size_of(reference)[::-1]) - side).clamp(min=0)
+        left, top = corner.tolist()
+        window = Region(top, left, top + side, left + side).of(reference)
+        points = points - corner.view(2, 1, 1)
+        confidence = confidence * inside(points[None], size_of(window))[0]
+        return Source(pad_to(window[None] / 255, (side, side))[0], points, confidence)

@@ -104,7 +104,7 @@ class _Run:
         shared = (
             self.restorer.matcher_names,
             [(stage.match_against, stage.alignment == "pixels") for stage in stages],
-            (config.longest_side, config.crop, config.max_references),
+            (config.longest_side, config.max_references),
         )
         contexts = [repr((shared, _describe(job))) for job in self.jobs]
         plans = plan_examples(self.scenes, self.jobs, config)
@@ -125,7 +125,7 @@ class _Run:
         on_progress: Callable[[Progress], None],
     ) -> Progress:
         config = self.config
-        batches = Batches(training, self.addon.config.stages, config)
+        batches = Batches(training, len(self.addon.stages), config)
         self.checkpoint.save(self.step)
         saved_at, gain = time.monotonic(), None
         with stop_requests() as stop:
@@ -180,7 +180,7 @@ class _Run:
     @torch.no_grad()
     def _gain(self, example: Example) -> float:
         whole = Sample(example, example.whole, range(example.related))
-        batch = collate([whole], self.addon.config.stages)
+        batch = collate([whole], len(self.addon.stages))
         refined = batch.through(self.addon, self.restorer.precision)
         return psnr(refined.image, batch.target) - psnr(batch.restored, batch.target)
 

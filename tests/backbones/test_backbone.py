@@ -24,8 +24,8 @@ def test_trial_runs_find_an_unknown_models_rules():
         (nn.Flatten(), r"turns \(1, .* into"),
         (nn.Conv2d(5, 5, 1), "channels"),
         (nn.AdaptiveMaxPool2d(4, return_indices=True), "returns a tuple"),
-        (len, "Cannot wrap a builtin"),
-        ("tiny-edsr-x9", "neither a file nor one of these names: .*tiny-edsr-x4"),
+        (len, "builtin.*give an nn.Module"),
+        ("tiny-edsr-x9", "neither a file nor a name"),
     ],
 )
 def test_what_is_not_a_restoration_model_is_refused(model, message):

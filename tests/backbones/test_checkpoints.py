@@ -1,3 +1,6 @@
+from argparse import Namespace
+
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -17,6 +20,7 @@ LAYOUTS = {
     "params.pt": lambda w: {"params": w},
     "ema.pth": lambda w: {"params": {k: v * 0 for k, v in w.items()}, "params_ema": w},
     "run.ckpt": lambda w: {"epoch": 3, "state_dict": w, "optimizer": {"param_groups": []}},
+    "records.pth": lambda w: {"model": w, "args": Namespace(lr=1), "best": np.float64(31.5)},
     "model.PTH": lambda w: {"model": w, "step": 7},
     "parallel.pth": prefixed("module."),
     "compiled.pth": lambda w: {"state_dict": prefixed("_orig_mod.module.")(w)},
@@ -63,6 +67,12 @@ BAD_FILES = {
     ),
     "adam.pth": (
         lambda path: torch.save(torch.optim.Adam(PaddedNet().parameters()).state_dict(), path),
+        "optimiser",
+    ),
+    "400.state": (
+        lambda path: torch.save(
+            {"epoch": 1, "optimizers": [{"state": {}}], "schedulers": []}, path
+        ),
         "optimiser",
     ),
     "tensor.pth": (lambda path: torch.save(torch.ones(3), path), "no model weights"),

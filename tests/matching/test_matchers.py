@@ -53,5 +53,5 @@ def test_keypoints_give_the_zoom_or_nothing():
 def test_bad_requests_are_explained():
     with pytest.raises(RebairError, match="not a part"):
         load_matcher("flow")(photo(20, 20), photo(20, 20), region=Region(10, 10, 30, 15))
-    with pytest.raises(RebairError, match="Wrong options.*colour"):
+    with pytest.raises(RebairError, match=r"Wrong options.*colour"):
         load_matcher("flow", colour="red")

@@ -109,7 +109,8 @@ def test_stage_one_matches_the_enlarged_input_and_stage_two_its_result(split):
     restorer = wrap(model, addon=small_addon("post", "pre"), split=split, matchers=spies[::-1])
     awaken(restorer.addon.stages[0])
     references = restorer.prepare([photo(30, 30)])
-    after_stage_one = [restorer(image, references) for _ in range(2)][0]
+    after_stage_one = restorer(image, references)
+    restorer(1 - image, references)
     assert torch.equal(spies[0].images[0], resize(image, (24, 24)))
     torch.testing.assert_close(spies[1].images[0], after_stage_one)
     assert not torch.equal(after_stage_one, model(image))

@@ -130,7 +130,7 @@ def batches_of(restorer, scenes, folder, **fields):
     train(restorer, scenes, folder / "run", config, cache=folder)
     job = Job(restorer.backbone, Degradation(), 1)
     examples = [Example(path, job) for path in sorted(folder.glob("*.safetensors"))]
-    return Batches(examples, restorer.addon.config.stages, config)
+    return Batches(examples, len(restorer.addon.stages), config)
 
 
 @pytest.mark.parametrize("share", [0, 0.2, 0.6])

@@ -1,0 +1,135 @@
+"""Time each interface, in seconds and yardsticks. Run it on a quiet machine.
+
+python benchmarks/speed.py
+"""
+
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import torch
+from torch import Tensor
+
+from rebair_sdk import AddonConfig, TrainConfig, train, wrap
+from rebair_sdk.images import Picture, read_picture, write_picture
+from rebair_sdk.pixels import resize
+
+SHARED = Path(os.environ.get("REBAIR_DATA", "../shared"))
+SCENE = SHARED / "data/eval/medium_sceaux"
+YARDSTICK = runpy.run_path(str(SHARED / "yardstick.py"))["yardstick"]()
+
+
+def seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    """The median, after one run to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
+
+
+def report(name: str, taken: float, note: str = "") -> None:
+    print(f"{name:52} {taken:7.2f} s {taken / YARDSTICK:7.1f} yardsticks  {note}", flush=True)
+
+
+def command(name: str, *arguments: object) -> None:
+    """A whole process, from its start, with its peak memory."""
+    start = time.perf_counter()
+    line = [sys.executable, "-m", "rebair_sdk", *map(str, arguments)]
+    _, status, usage = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL).pid, 0)
+    assert status == 0
+    report(name, time.perf_counter() - start, f"{usage.ru_maxrss / 2**20:.2f} GB")
+
+
+def job(height: int, width: int, count: int) -> tuple[Tensor, list[Tensor]]:
+    """An input for an output of this size, and references of this size."""
+    references = [read_picture(path).colour for path in sorted(SCENE.glob("ref*"))[:count]]
+    image = resize(read_picture(SCENE / "target.png").colour, (height // 4, width // 4))
+    return image, [resize(reference, (height, width)) for reference in references]
+
+
+def as_files(folder: Path, image: Tensor, references: list[Tensor]) -> tuple[Path, Path]:
+    write_picture(Picture(image), folder / "input.png")
+    for index, reference in enumerate(references):
+        write_picture(Picture(reference), folder / f"references/{index}.jpg")
+    return folder / "input.png", folder / "references"
+
+
+def commands(folder: Path) -> None:
+    command("rebair --help", "--help")
+    command("rebair demo", "demo", "-o", folder)
+    jobs = {
+        "standard job": (332, 500, 5),
+        "1.2 MP, 3 references": (948, 1264, 3),
+        "12 MP, 3 references": (3000, 4000, 3),
+    }
+    for name, shape in jobs.items():
+        image, references = as_files(folder / name, *job(*shape))
+        output = folder / name / "out.png"
+        command(f"{name}, rebair restore", "restore", image, "--ref", references, "-o", output)
+
+
+def in_python(folder: Path) -> None:
+    restorer, (image, references) = wrap("tiny-edsr-x4"), job(332, 500, 5)
+    exact, prepared = wrap("tiny-edsr-x4", precision="fp32"), restorer.prepare(references)
+    files = as_files(folder, image, references)
+    report("standard job, tensors", seconds(lambda: restorer(image, references)))
+    report("standard job, tensors, prepared references", seconds(lambda: restorer(image, prepared)))
+    report("standard job, tensors, fp32", seconds(lambda: exact(image, references)))
+    report(
+        "standard job, restore and save",
+        seconds(lambda: restorer.restore(*files).save(folder / "out.png")),
+    )
+
+
+def training(folder: Path) -> None:
+    marks = []
+    restorer = wrap("tiny-edsr-x4", addon=AddonConfig(), split="image")
+    scenes = sorted((SHARED / "data/train").glob("spw_*"))[:10]
+    (folder / "data").mkdir()
+    for scene in scenes:
+        (folder / "data" / scene.name).symlink_to(scene.resolve())
+    config = TrainConfig(steps=101, validation_share=0)
+    train(
+        restorer,
+        folder / "data",
+        folder / "addon",
+        config,
+        on_progress=lambda _: marks.append(time.perf_counter()),
+    )
+    matched, stepped = marks[: -config.steps], marks[-config.steps :]
+    report("training, matching one photo", (matched[-1] - matched[0]) / (len(matched) - 1))
+    report("training, 100 steps", stepped[-1] - stepped[0])
+
+
+@torch.no_grad()
+def overhead() -> None:
+    """`wrap` without references against the bare module, in turns so that drift cancels."""
+    for model in ("tiny-edsr-x4", SHARED / "data/weights/DCTLSA_x4.pth"):
+        restorer = wrap(model)
+        for size, rounds in (((32, 32), 60), ((83, 125), 20), ((240, 320), 5)):
+            image, bare = torch.rand(1, 3, *size), restorer.backbone.module
+            ratios = [
+                seconds(partial(restorer, image), 1) / seconds(partial(bare, image), 1)
+                for _ in range(rounds)
+            ]
+            print(
+                f"no references, {restorer.backbone.name}, {size}: {median(ratios) - 1:+.1%}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    print(f"one yardstick: {YARDSTICK:.3f} s")
+    for part in (commands, in_python, training):
+        with tempfile.TemporaryDirectory() as scratch:
+            part(Path(scratch))
+    overhead()

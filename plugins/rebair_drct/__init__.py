@@ -1,0 +1,41 @@
+"""DRCT (Hsu et al., 2024), with a feature split."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import rebair_sdk
+from rebair_sdk import BUILT_IN, Claim, hookimpl
+
+_KEYS = {"layers.0.swin1.attn.qkv.weight", "layers.0.adjust5.weight", "conv_last.weight"}
+
+
+def _from_module(model: Any, padding: Any = "reflect") -> rebair_sdk.BackboneSpec:
+    return rebair_sdk.BackboneSpec(
+        model,
+        "DRCT",
+        scale=model.upscale,
+        channels=model.conv_first.in_channels,
+        size_multiple=model.layers[0].swin1.window_size,
+        padding=padding,
+        split="conv_last",
+        feature_unit=model.img_range,
+        precisions=("fp32", "bf16"),
+        tileable=True,
+    )
+
+
+def _from_weights(weights: rebair_sdk.Weights, **settings: Any) -> rebair_sdk.BackboneSpec:
+    loaded = rebair_sdk.describe(weights, "spandrel", **settings)
+    return _from_module(loaded.module, loaded.padding)
+
+
+@hookimpl
+def rebair_claim_weights(weights: rebair_sdk.Weights) -> Claim | None:
+    return Claim(partial(_from_weights, weights), BUILT_IN) if weights.keys() >= _KEYS else None
+
+
+@hookimpl
+def rebair_claim_module(model: Any, weights: rebair_sdk.Weights) -> Claim | None:
+    return Claim(partial(_from_module, model), BUILT_IN) if weights.keys() >= _KEYS else None

@@ -1,0 +1,73 @@
+"""Restormer (Zamir et al., 2022), with a feature split. Files need the extra `restormer`."""
+
+from __future__ import annotations
+
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import rebair_sdk
+from rebair_sdk import BUILT_IN, Claim, Offer, RebairError, hookimpl
+
+_RELEASE = "https://github.com/swz30/Restormer/releases/download/v1.0/"
+_LICENCE = "Academic Public License (non-commercial)"
+_PUBLISHED = {
+    "denoise": ("removes noise", "gaussian_color_denoising_blind.pth"),
+    "noise25": ("removes noise of sigma 25", "gaussian_color_denoising_sigma25.pth"),
+    "noise50": ("removes noise of sigma 50", "gaussian_color_denoising_sigma50.pth"),
+    "deblur": ("removes motion blur", "motion_deblurring.pth"),
+}
+_KEYS = {
+    "patch_embed.proj.weight",
+    "encoder_level1.0.attn.qkv_dwconv.weight",
+    "refinement.0.ffn.project_out.weight",
+    "output.weight",
+}
+
+
+def _from_module(model: Any) -> rebair_sdk.BackboneSpec:
+    return rebair_sdk.BackboneSpec(
+        model,
+        "Restormer",
+        scale=1,
+        channels=model.patch_embed.proj.in_channels,
+        size_multiple=8,
+        split="output",
+        precisions=("fp32", "bf16"),
+    )
+
+
+def _require_extra() -> None:
+    if not find_spec("spandrel_extra_arches"):
+        raise RebairError(
+            "The Restormer code has a non-commercial licence, so it comes only with the extra "
+            "`restormer`: run `pip install spandrel_extra_arches`."
+        )
+
+
+def _from_weights(weights: rebair_sdk.Weights) -> rebair_sdk.BackboneSpec:
+    _require_extra()
+    return _from_module(rebair_sdk.describe(weights, "spandrel").module)
+
+
+def _url(file: str) -> str:
+    _require_extra()  # Before the download, not after it.
+    return _RELEASE + file
+
+
+@hookimpl
+def rebair_claim_weights(weights: rebair_sdk.Weights) -> Claim | None:
+    return Claim(partial(_from_weights, weights), BUILT_IN) if weights.keys() >= _KEYS else None
+
+
+@hookimpl
+def rebair_claim_module(model: Any, weights: rebair_sdk.Weights) -> Claim | None:
+    return Claim(partial(_from_module, model), BUILT_IN) if weights.keys() >= _KEYS else None
+
+
+@hookimpl
+def rebair_backbones() -> list[Offer[str]]:
+    return [
+        Offer(f"restormer-{name}", f"{summary}; downloads", partial(_url, file), _LICENCE)
+        for name, (summary, file) in _PUBLISHED.items()
+    ]

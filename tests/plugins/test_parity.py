@@ -1,0 +1,63 @@
+"""Stand-in checkpoints prove that keys and arithmetic are the authors', and nothing of quality."""
+
+import json
+
+import pytest
+
+from helpers import parity_case
+from rebair_sdk import registry, wrap
+
+CASES = [
+    *("edsr_baseline_x2", "edsr_baseline_x4", "edsr_basicsr_x4", "edsr_large_x4"),
+    *("swinir_classical_x4", "swinir_real_x4", "swinir_lightweight_x4"),
+    *("swinir_color_dn", "swinir_color_jpeg", "drct_x4"),
+    *("restormer_color_dn", "restormer_motion_deblur", "liif_edsr_baseline", "liif_rdn"),
+]
+# For each expected output: the settings and the scale that give it.
+SYMMETRIC = {"padding": "symmetric"}
+OUTPUTS = {
+    "swinir": {"output_reflect": ({}, None), "output": (SYMMETRIC, None)},
+    "drct": {"output": ({}, None), "output_symmetric": (SYMMETRIC, None)},
+    "liif": {"output_x4": ({}, None), "output_x2_5": ({}, 2.5)},
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_output_and_the_features_are_the_authors(shared, tmp_path, device, case):
+    path, io, manifest = parity_case(shared, case, tmp_path)
+    image, unchecked = io["input"].to(device), set(io) - {"input"}
+
+    def check(name, values):
+        assert values.shape == io[name].shape
+        error, tolerance = (values.cpu() - io[name]).abs(), manifest["tolerance"][name]
+        assert error.max() <= tolerance["max"], name
+        assert error.mean() <= tolerance["mean"], name
+        unchecked.discard(name)
+
+    for name, (settings, scale) in OUTPUTS.get(case.split("_")[0], {"output": ({}, None)}).items():
+        restorer = wrap(path, addon=None, precision="fp32", settings=settings, device=device)
+        check(name, restorer(image, scale=scale))
+        encoding = restorer.backbone.encode(image, tuple(io[name].shape[2:]))
+        check(name, restorer.backbone.decode(*encoding))
+        assert encoding.features.shape[1] == (manifest["decoder"]["channels"] or 3)
+        if name == "output" and "features_sample" in io:
+            check("features_sample", encoding.features[:, ::8, ::3, ::3])
+        if "encoder_output" in io:
+            check("encoder_output", restorer.backbone.module.encoder(2 * image - 1))
+    assert not unchecked
+
+
+def test_named_models_point_at_the_published_files(shared):
+    notes = (shared / "parity/README.md").read_text()
+    notes += "".join(
+        json.dumps(json.loads(p.read_text())["checkpoint"]) for p in shared.glob("parity/*/*.json")
+    )
+    urls = [offer.load() for offer in registry.offers("rebair_backbones").values()]
+    published = [url.removesuffix("?dl=1") for url in urls if url.startswith("https://")]
+    assert len(published) == 14
+    # The notes abbreviate Restormer's fixed-noise files as {blind,sigma25,sigma50}.
+    assert [
+        u
+        for u in published
+        if u.replace("sigma25", "blind").replace("sigma50", "blind") not in notes
+    ] == []
