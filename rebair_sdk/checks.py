@@ -1,10 +1,14 @@
 """Checks on the tensors that users pass in."""
 
+import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from rebair_sdk.errors import RebairError
+
+_BRIGHTEST_MEAN = 4
 
 
 def check_images(images: Any, name: str, batch: int | None = None) -> None:
@@ -18,10 +22,20 @@ def check_images(images: Any, name: str, batch: int | None = None) -> None:
         raise RebairError(f"{name} has the shape {shape}, not N x C x H x W with 1 or 3 channels.")
     if not images.is_floating_point():
         raise RebairError(f"{name} holds {images.dtype}, not floats in 0..1.")
-    if not images.isfinite().all():
-        raise RebairError(f"{name} has values that are not finite.")
+    check_values(images, name)
     if batch is not None:
         check_batch(len(images), name, batch)
+
+
+def check_values(images: Tensor, name: str) -> None:
+    """Values may stray from 0..1, but an image in 0..255 would be restored wrongly."""
+    mean = float(images.detach().mean(dtype=torch.float32))
+    if not math.isfinite(mean):
+        raise RebairError(f"{name} has values that are not finite.")
+    if mean > _BRIGHTEST_MEAN:
+        raise RebairError(
+            f"{name} has a mean of {mean:.0f}, but floats are 0..1: divide it by 255."
+        )
 
 
 def check_batch(count: int, name: str, batch: int) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from rebair_sdk.checks import check_values
 from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.files import PathLike, atomic_write, existing_file
 
@@ -180,8 +181,8 @@ def _from_array(pixels: NDArray[Any], name: str, profile: bytes | None = None) -
     planes = torch.from_numpy(pixels.transpose(2, 0, 1).astype(np.float32, order="C"))[None]
     if storage is not np.float32:
         planes /= np.iinfo(pixels.dtype).max
-    elif not planes.isfinite().all():
-        raise RebairError(f"{name} has values that are not finite.")
+    else:
+        check_values(planes, name)
     colours = 3 if pixels.shape[2] > 2 else 1
     # A CMYK file arrives as RGB, which its profile no longer describes.
     if profile and profile[16:20] != (b"RGB " if colours == 3 else b"GRAY"):

@@ -41,7 +41,10 @@ def refine(
         _encode(backbone, image, whole, size) if addon.feature_channels and len(grid) == 1 else None
     )
     if restored is None:
-        restored = resize(backbone.decode(*encoding) if encoding else backbone(image, size), size)
+        # Decoding saves a second run of the backbone, if it was given the image as it is.
+        as_it_is = image.shape[1] == backbone.spec.channels
+        restored = backbone.decode(*encoding) if encoding and as_it_is else backbone(image, size)
+        restored = resize(restored, size)
     enlarged = resize(image, size)
     # A fixed order makes the result independent of the caller's, to the last bit.
     order = sorted(range(len(photos)), key=lambda index: photos[index].digest)

@@ -66,10 +66,6 @@ class Restorer(nn.Module):
         References have any sizes, and batch 1 (shared) or N. The result is on the image's device.
         """
         check_images(image, "The image")
-        if image.shape[1] != (channels := self.backbone.spec.channels):
-            raise RebairError(
-                f"{self.backbone.name} takes {channels} channels, not {image.shape[1]}."
-            )
         size, prepared = self._output_size(image, scale), self._read(references, len(image))
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
             batch = image.to(self.device, torch.float32)
@@ -101,7 +97,7 @@ class Restorer(nn.Module):
         photos = [reference.for_image(0) for reference in prepared]
         colour = picture.colour.to(self.device)
         backbone = self._adapted(colour, photos)
-        restored = _run_on_any_channels(backbone, colour, size)
+        restored = resize(backbone(colour, size), size)
         output, usage = self._refine(backbone, colour, photos, size, restored)
         alpha = None if picture.alpha is None else resize(picture.alpha, size).clamp(0, 1)
         uses = summarise_use([reference.name for reference in prepared], usage[0].cpu())
@@ -132,12 +128,14 @@ class Restorer(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """What `.to()` and its kin call. Weights only move; a cast sets the precision instead."""
-        probe = fn(torch.zeros(1, dtype=torch.float64, device=self.device))
+        probe, half = (
+            fn(torch.zeros(1, dtype=t, device=self.device)) for t in (torch.float32, torch.half)
+        )
         self.backbone.move_to(probe.device)
         for matcher in self.matchers:
             matcher.to(probe.device)
         for precision, dtype in DTYPES.items():
-            if probe.dtype == dtype:
+            if probe.dtype == half.dtype == dtype:
                 self._asked_precision = precision
                 self.backbone.request_precision(precision)
         return super()._apply(lambda tensor: tensor.to(probe.device), recurse)
@@ -184,10 +182,3 @@ class Restorer(nn.Module):
         return Refined(
             resize(backbone(image, size), size) if restored is None else restored, unused
         )
-
-
-def _run_on_any_channels(backbone: Backbone, image: Tensor, size: Size) -> Tensor:
-    """A grey picture stays grey, and a grey model restores each colour on its own."""
-    if backbone.spec.channels == 1:
-        return resize(backbone(image.transpose(0, 1), size).transpose(0, 1), size)
-    return resize(with_channels(backbone(to_rgb(image), size), image.shape[1]), size)

@@ -214,8 +214,10 @@ def test_restore_takes_paths_arrays_tensors_and_pil_images(restorer, tmp_path):
 def test_restore_keeps_the_pictures_channels(addon, model_channels, channels):
     model = PaddedNet(channels=model_channels)
     picture = np.random.default_rng(0).integers(0, 65535, (10, 12, channels), np.uint16)
-    array = wrap(model, addon=addon, split="last").restore(picture, [photo(30, 30)]).to_array()
-    assert (array.shape, array.dtype) == ((20, 24, channels), np.uint16)
+    restorer, references = wrap(model, addon=addon, split="last"), [photo(30, 30)]
+    result = restorer.restore(picture, references)
+    assert (result.to_array().shape, result.to_array().dtype) == ((20, 24, channels), np.uint16)
+    torch.testing.assert_close(restorer(result.input_image, references), result.image)
 
 
 def test_a_grey_photo_gains_from_a_colour_reference(restorer):
@@ -247,7 +249,8 @@ def test_an_adaptation_supplies_the_backbone(restorer):
         (("photo.png",), "use restore"),
         ((torch.rand(3, 8, 8),), "N x C x H x W"),
         ((torch.rand(1, 3, 0, 8),), "N x C x H x W"),
-        ((torch.rand(1, 1, 8, 8),), "takes 3 channels"),
+        ((torch.rand(1, 3, 8, 8) * 255,), "divide it by 255"),
+        ((torch.rand(1, 3, 8, 8), [np.full((9, 9, 3), 200.0)]), "divide it by 255"),
         ((torch.zeros(1, 3, 8, 8, dtype=torch.uint8),), "not floats"),
         ((torch.full((1, 3, 8, 8), torch.nan),), "not finite"),
         ((torch.rand(3, 3, 8, 8), [torch.rand(2, 3, 8, 8)]), "batch of 2"),

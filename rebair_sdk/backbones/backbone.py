@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -17,7 +17,7 @@ from rebair_sdk.backbones.isolation import private_copy
 from rebair_sdk.backbones.spec import BackboneSpec, Encoding, Split
 from rebair_sdk.config import Fingerprint
 from rebair_sdk.errors import RebairError
-from rebair_sdk.pixels import Size, mirror_to, pad_to, round_up, scaled, size_of
+from rebair_sdk.pixels import Size, mirror_to, pad_to, round_up, scaled, size_of, to_grey, to_rgb
 from rebair_sdk.precision import Precision, computing_in
 from rebair_sdk.tiling import Region, tiles
 
@@ -38,10 +38,13 @@ class _Lock:
 class Backbone:
     """Runs a private copy of a model. Images are N x C x H x W in 0..1, and nothing is clamped."""
 
-    def __init__(self, spec: BackboneSpec, name: str, device: torch.device) -> None:
+    def __init__(
+        self, spec: BackboneSpec, name: str, device: torch.device, settings: Mapping[str, Any]
+    ) -> None:
         spec = replace(spec, module=private_copy(spec.module).to(device, torch.float32))
         self.spec = spec if spec.scale else trial.discover(spec, device)
         self.name, self.device = name, device
+        self._settings = dict(settings)
         self.precision: Precision = "fp32"
         self._last_layer: str | None = None
         # Many models keep state between the lines of their forward pass.
@@ -82,7 +85,14 @@ class Backbone:
         return wanted if wanted and self.spec.any_scale else scaled(size_of(image), self.scale)
 
     def __call__(self, image: Tensor, size: Size | None = None) -> Tensor:
-        """The model's own output, of `output_size(image, size)`."""
+        """The model's own output, of `output_size(image, size)`.
+
+        A grey image stays grey, and a grey model restores each colour on its own.
+        """
+        if image.shape[1] > self.spec.channels:
+            return torch.cat([self(colour, size) for colour in image.split(1, dim=1)], 1)
+        if image.shape[1] < self.spec.channels:
+            return to_grey(self(to_rgb(image), size))
         size = self.output_size(image, size)
         with self._running():
             if self.spec.tileable and size[0] * size[1] > _UNTILED_OUTPUT_PIXELS:
@@ -123,8 +133,11 @@ class Backbone:
         self.precision = precision
 
     def fingerprint(self) -> Fingerprint:
-        """Ignores names and order, so that each way to load one model gives the same."""
+        """Ignores names and order, so that each way to load a model gives the same."""
         weights = [weight.detach().cpu() for weight in self.module.parameters()]
+
+        settings = [repr(setting).encode() for setting in self._settings.items()]
+        values = [hashlib.sha256(weight.half().numpy().tobytes()).digest() for weight in weights]
 
         def digest(parts: list[bytes]) -> str:
             return hashlib.sha256(b"".join(sorted(parts))).hexdigest()[:16]
@@ -133,7 +146,7 @@ class Backbone:
             name=self.name,
             scale=self.scale,
             shapes=digest([str(tuple(weight.shape)).encode() for weight in weights]),
-            weights=digest([hashlib.sha256(w.half().numpy().tobytes()).digest() for w in weights]),
+            weights=digest(values + settings),
         )
 
     @contextmanager

@@ -30,20 +30,21 @@ def load_backbone(
     device: str | torch.device = "auto",
 ) -> Backbone:
     """The arguments are those of `wrap`."""
+    settings = settings or {}
     if isinstance(model, str | os.PathLike):
         shown = downloads.without_secrets(str(model)) if downloads.is_remote(model) else str(model)
         weights = _read(model)
         with _blaming(shown):
-            spec, name = describe(weights, plugin, **settings or {}), Path(shown).name
+            spec, name = describe(weights, plugin, **settings), Path(shown).name
         home = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     else:
         with _blaming(f"the {type(model).__name__}"):
-            spec = describe(model, plugin, **settings or {})
+            spec = describe(model, plugin, **settings)
         name, tensors = spec.architecture, chain(spec.module.parameters(), spec.module.buffers())
         home = next((tensor.device for tensor in tensors), torch.device("cpu"))
     if split != "auto":
         spec = replace(spec, split=None if split == "image" else split)
-    backbone = Backbone(spec, name, checked_device(home if device == "auto" else device))
+    backbone = Backbone(spec, name, checked_device(home if device == "auto" else device), settings)
     if split not in ("auto", "image"):
         _ = backbone.feature_channels  # A layer that cannot be split at is refused here.
     return backbone

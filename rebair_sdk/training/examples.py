@@ -30,6 +30,15 @@ INTEREST_CELL = 16
 _SMALLEST_SIDE, _NEVER_SHRUNK_BELOW = 32, 128
 
 
+def read_training_photo(path: Path) -> Tensor:
+    photo = to_rgb(read_picture(path).colour)
+    if min(size_of(photo)) < _SMALLEST_SIDE:
+        raise RebairError(
+            f"{path} is too small to train on: its sides need {_SMALLEST_SIDE} pixels."
+        )
+    return photo
+
+
 @torch.no_grad()
 def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, path: Path) -> None:
     assert restorer.addon
@@ -77,12 +86,8 @@ def _photos(
     zoom = random.uniform(0.65, 0.95) if plan.variant else 1.0
 
     def load(path: Path) -> Tensor:
-        photo = to_rgb(read_picture(path).colour)
+        photo = read_training_photo(path)
         size = size_of(photo)
-        if min(size) < _SMALLEST_SIDE:
-            raise RebairError(
-                f"{path} is too small to train on: each side needs {_SMALLEST_SIDE} pixels."
-            )
         factor = max(
             zoom * min(1, config.longest_side / max(size)), min(1, _NEVER_SHRUNK_BELOW / min(size))
         )

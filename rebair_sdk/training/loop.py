@@ -24,7 +24,7 @@ from rebair_sdk.scenes import Scene, find_scenes
 from rebair_sdk.training.batches import Batch, Batches, Sample, collate
 from rebair_sdk.training.checkpoint import Checkpoint
 from rebair_sdk.training.config import TrainConfig
-from rebair_sdk.training.examples import Example, make_example
+from rebair_sdk.training.examples import Example, make_example, read_training_photo
 from rebair_sdk.training.muon import make_optimizers, set_rate
 from rebair_sdk.training.plan import Job, Task, digest, digest_photos, plan_examples
 from rebair_sdk.training.progress import Progress, stop_requests
@@ -81,6 +81,8 @@ class _Run:
             raise RebairError(
                 "There is no add-on to train: wrap the model with addon=AddonConfig()."
             )
+        if restorer.precision == "fp16":
+            raise RebairError("Gradients are too small for fp16: train in bf16 or fp32.")
         if config.addon and config.addon.stages != restorer.addon.config.stages:
             raise RebairError("The config describes another add-on than the one being trained.")
         self.restorer, self.scenes, self.output, self.config = restorer, scenes, output, config
@@ -108,10 +110,14 @@ class _Run:
         )
         contexts = [repr((shared, _describe(job))) for job in self.jobs]
         plans = plan_examples(self.scenes, self.jobs, config)
+        paths = [cache / plan.file_name(self.photo_digests, contexts[plan.job]) for plan in plans]
+        if not all(path.exists() for path in paths):
+            # A bad photo is better found now than an hour in.
+            for photo in self.photo_digests:
+                read_training_photo(photo)
         training: list[Example] = []
         validation: list[Example] = []
-        for number, plan in enumerate(plans, 1):
-            path = cache / f"{plan.key(self.photo_digests, contexts[plan.job])}.safetensors"
+        for number, (plan, path) in enumerate(zip(plans, paths, strict=True), 1):
             if not path.exists():
                 make_example(plan, self.jobs[plan.job], self.restorer, config, path)
             (validation if plan.validates else training).append(Example(path, self.jobs[plan.job]))
@@ -137,11 +143,8 @@ class _Run:
                 progress = Progress("training", self.step, config.steps, loss, gain)
                 on_progress(progress)
                 stopping = stop.is_set()
-                if (
-                    finished
-                    or stopping
-                    or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-                ):
+                overdue = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+                if finished or stopping or overdue:
                     self._save(progress)
                     saved_at = time.monotonic()
                 if finished:

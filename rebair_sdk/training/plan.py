@@ -51,12 +51,11 @@ class Plan:
     validates: bool
     seed: int
 
-    def key(self, digests: dict[Path, str], context: str) -> str:
+    def file_name(self, digests: dict[Path, str], context: str) -> str:
         """Changes with anything that changes the example, and not with where the photos are."""
         photos = [digests[path] for path in (self.target, *self.views, self.stranger) if path]
-        return digest(
-            repr((photos, self.matches_stranger, self.variant, self.validates, self.seed, context))
-        )
+        facts = (photos, self.matches_stranger, self.variant, self.validates, self.seed, context)
+        return f"{digest(repr(facts))}.safetensors"
 
 
 def digest(content: str | bytes) -> str:

@@ -3,6 +3,7 @@
 import importlib
 import sys
 import types
+from importlib.metadata import distribution
 
 import pytest
 import spandrel
@@ -46,8 +47,9 @@ def saved(model, folder):
 
 
 def test_every_built_in_backbone_plugin_is_covered():
+    ours = distribution("rebair-sdk").entry_points.names
     claimants = registry.manager().hook.rebair_claim_weights.get_hookimpls()
-    assert {c.plugin_name for c in claimants} == {name.split("/")[0] for name in MODELS} | {
+    assert {c.plugin_name for c in claimants} & ours == {name.split("/")[0] for name in MODELS} | {
         "spandrel"
     }
 

@@ -29,7 +29,7 @@ def test_a_file_a_descriptor_and_a_module_give_spandrels_output(descriptor, tmp_
 
 
 def test_the_output_is_not_clamped(descriptor):
-    output = wrap(descriptor)(photo(48, 48) * 500)
+    output = wrap(descriptor)(photo(48, 48) * -500)
     assert output.min() < 0 or output.max() > 1
 
 

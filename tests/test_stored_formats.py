@@ -1,0 +1,68 @@
+"""What users stored with a release opens in every later one. Never rewrite a folder of `stored/`.
+
+For a new format, add a folder: python tests/test_stored_formats.py NEW_FOLDER EMPTY_FOLDER
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from helpers import PaddedNet, small_addon
+from rebair_sdk import Match, Matcher, TrainConfig, train, wrap
+from rebair_sdk.samples import LEFT
+from rebair_sdk.testing import photo
+
+STORED = sorted((Path(__file__).parent / "stored").glob("*/*"))
+ADDONS = {"pixels": ("pixels",), "features": ("post", "pre")}
+
+
+class Shift(Matcher):
+    """So that the stored output depends on the add-on alone."""
+
+    role = "precise"
+
+    def match(self, image, reference, hint):
+        return Match(torch.full_like(image[:, :2], 1.25), torch.full_like(image[:, :1], 0.5))
+
+
+def backbone():
+    model = PaddedNet()
+    for weight in model.parameters():
+        weight.data = torch.arange(weight.numel()).view_as(weight) * 7 % 16 / 32 - 0.25
+    return model
+
+
+def output_of(folder):
+    matchers = [Shift() for _ in ADDONS[folder.name]]
+    restorer = wrap(backbone(), addon=folder, matchers=matchers, precision="fp32")
+    return restorer(photo(12, 12), [photo(30, 30), photo(28, 40, 1)])
+
+
+def train_in(folder, photos, steps):
+    shutil.copy(LEFT, photos)
+    addon = small_addon(*ADDONS[folder.name], channels=(16, 4), fold=2, growth=0.25)
+    config = TrainConfig(steps=steps, batch_size=2, crop=32, longest_side=128, learning_rate=0.02)
+    return train(wrap(backbone(), addon=addon, split="last"), photos, folder, config)
+
+
+@pytest.mark.parametrize("folder", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_stored_addon_gives_its_output_and_its_run_resumes(folder, tmp_path):
+    expected = load_file(folder / "output.safetensors")["output"]
+    assert (expected - backbone()(photo(12, 12))).abs().max() > 1e-3
+    torch.testing.assert_close(output_of(folder), expected)
+    copy = shutil.copytree(folder, tmp_path / folder.name)
+    assert train_in(copy, tmp_path, steps=4).done == 4
+    assert load_file(copy / "training.safetensors")["optimizer1/0.step"] == 4
+
+
+if __name__ == "__main__":
+    destination, scratch = map(Path, sys.argv[1:])
+    for name in ADDONS:
+        train_in(destination / name, scratch, steps=3)
+        save_file(
+            {"output": output_of(destination / name)}, destination / name / "output.safetensors"
+        )
