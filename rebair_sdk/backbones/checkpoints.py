@@ -69,14 +69,8 @@ def flat_weights(content: Any, origin: str) -> Weights:
 
 
 def _read(path: Path) -> Any:
-    is_safetensors = path.suffix.lower() == ".safetensors"
-    if not is_safetensors and torch.__version__ < "2.6":
-        raise RebairError(
-            f"{path} is a pickle, which torch before 2.6 cannot read safely: "
-            "upgrade torch, or use a .safetensors file."
-        )
     try:
-        if is_safetensors:
+        if path.suffix.lower() == ".safetensors":
             return load_file(path)
         with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_RECORDS):
             return torch.load(path, map_location="cpu", weights_only=True)
