@@ -22,6 +22,7 @@ from .hooks import hookimpl as hookimpl
 from .matching.canvas import Canvas as Canvas
 from .matching.geometry import inside as inside
 from .matching.geometry import pixel_grid as pixel_grid
+from .matching.geometry import project as project
 from .matching.geometry import sample as sample
 from .matching.matcher import Hint as Hint
 from .matching.matcher import Match as Match

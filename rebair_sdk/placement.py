@@ -62,7 +62,7 @@ class TileMatching:
         self._matchers, self._placements = matchers, placements
         self._corner, self._cell = translation(tile.left, tile.top), cell_size(scale)
         self._cells = reduce(to_rgb(tile.of(restored).detach()), self._cell)
-        self._precision = precision
+        self._precision, self._partial = precision, tile.size != size_of(restored)
         self._previous: list[Match | None] = [None] * len(placements)
 
     @torch.no_grad()
@@ -72,7 +72,7 @@ class TileMatching:
             prepared = matcher.prepare_image(image, self._cell)
             for index, (view, homography) in enumerate(self._placements):
                 local = None if homography is None else homography @ self._corner
-                hint = Hint(self._cell, local, self._previous[index], self._cells)
+                hint = Hint(self._cell, local, self._previous[index], self._cells, self._partial)
                 match = matcher.match(prepared, view.prepared_by(matcher, self._cell), hint)
                 _check_shapes(match, image, type(matcher).__name__)
                 self._previous[index] = match = match.within(size_of(view.image))

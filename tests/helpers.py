@@ -79,3 +79,10 @@ def parity_case(shared, name, folder):
     manifest = json.loads((case / "manifest.json").read_text())
     torch.save(tools["as_checkpoint"](manifest, tools["fill"](manifest)), folder / f"{name}.pth")
     return folder / f"{name}.pth", load_file(case / "io.safetensors"), manifest
+
+
+def assert_parity(values, name, io, manifest):
+    assert values.shape == io[name].shape, name
+    error, tolerance = (values.cpu() - io[name]).abs().double(), manifest["tolerance"][name]
+    assert error.max() <= tolerance["max"], (name, error.max())
+    assert error.mean() <= tolerance["mean"], (name, error.mean())

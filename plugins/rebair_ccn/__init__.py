@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rebair_sdk import Offer, hookimpl
@@ -10,10 +11,10 @@ if TYPE_CHECKING:
     from rebair_sdk import Matcher
 
 
-def _load() -> Matcher:
+def _load(weights: str | Path | None = None) -> Matcher:
     from rebair_ccn.matcher import CcnMatcher
 
-    return CcnMatcher()
+    return CcnMatcher(weights)
 
 
 @hookimpl

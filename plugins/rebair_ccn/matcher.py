@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_ccn.network import STRIDE, Branch
+from rebair_ccn.network import STRIDE, Branch, load_branch
 from rebair_ccn.search import best_patches, unit_cells
 from rebair_sdk import (
     Canvas,
@@ -38,46 +38,51 @@ def _positions(size: Size, scale: int, device: torch.device) -> Tensor:
 
 
 class _Picture:
-    """A picture as soft as the image, so that like is matched with like."""
+    """A picture as the network sees it: reduced by `scale`, and enlarged again."""
 
     def __init__(self, pixels: Tensor, scale: int, network: Branch) -> None:
-        self.pixels, self._scale, self._network = pixels, scale, network
+        self.pixels, self.scale, self._network = pixels, scale, network
         self._cells = reduce(pixels, scale)
 
     def features_at(self, points: Tensor) -> Tensor:
-        return unit_cells(self._network(sample(self._cells, (points + 0.5) / self._scale - 0.5))[0])
+        return unit_cells(self._network(sample(self._cells, (points + 0.5) / self.scale - 0.5))[0])
 
     @cached_property
     def features(self) -> Tensor:
         height, width = self.pixels.shape[2:]
-        return self.features_at(_positions((height, width), self._scale, self.pixels.device))
+        return self.features_at(_positions((height, width), self.scale, self.pixels.device))
 
 
 class CcnMatcher(Matcher):
     role = "robust"
 
-    def __init__(self) -> None:
+    def __init__(self, weights: str | Path | None = None) -> None:
         super().__init__()
-        with torch.random.fork_rng(devices=[]):
-            self.network = Branch()
-        self.network.load_state_dict(read_weights(WEIGHTS))
-        self.network.to(memory_format=torch.channels_last)
+        # Trained branches match a soft image with a sharp reference; ImageNet's cannot.
+        self.softens = weights is None
+        if weights is None:
+            self.for_image = self.for_reference = load_branch(read_weights(WEIGHTS), "", WEIGHTS)
+        else:
+            published = read_weights(weights)
+            self.for_image, self.for_reference = (
+                load_branch(published, f"feature_extraction_image{n}.", weights) for n in (1, 2)
+            )
 
     def prepare_image(self, image: Tensor, scale: int) -> _Picture:
-        return _Picture(image, scale, self.network)
+        return _Picture(image, scale if self.softens else 1, self.for_image)
 
     def prepare_reference(self, reference: Tensor, scale: int) -> _Picture:
-        return _Picture(reference, scale, self.network)
+        return _Picture(reference, scale if self.softens else 1, self.for_reference)
 
     def match(self, image: _Picture, reference: _Picture, hint: Hint) -> Match:
         canvas = Canvas(image.pixels, reference.pixels, hint)
-        step = _shrink(hint.scale) * STRIDE
+        step = _shrink(image.scale) * STRIDE
         if hint.homography is None:
             found, _ = best_patches(image.features, reference.features)
         else:
             # VGG features change with angle and size, so they are taken after the homography.
             points = canvas.reference_points(
-                _positions(canvas.size, hint.scale, image.pixels.device)
+                _positions(canvas.size, image.scale, image.pixels.device)
             )
             height, width = reference.pixels.shape[2:]
             exists = F.pad(inside(points, (height, width))[0, :, ::STRIDE, ::STRIDE], (1, 1, 1, 1))

@@ -4,7 +4,7 @@ import argparse
 import pickle
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +35,19 @@ _RECORDS: list[Any] = [
 ]
 
 
-def read_weights(path: PathLike) -> Weights:
-    """The flat state dict in a checkpoint, on the CPU, in float32, without wrapper prefixes."""
+class _Skipped:
+    """Takes the place of a pickled object, and does nothing."""
+
+
+def read_weights(path: PathLike, skipping: Iterable[str] = ()) -> Weights:
+    """The flat state dict in a checkpoint, on the CPU, in float32, without wrapper prefixes.
+
+    Pickled objects are refused, except those of the classes named in `skipping`, which are dropped.
+    """
     path = existing_file(path, "checkpoint")
-    return flat_weights(_read(path), str(path))
+    return flat_weights(
+        _read(path, [*_RECORDS, *((_Skipped, name) for name in skipping)]), str(path)
+    )
 
 
 def flat_weights(content: Any, origin: str) -> Weights:
@@ -68,11 +77,11 @@ def flat_weights(content: Any, origin: str) -> Weights:
     return weights
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, allowed: list[Any]) -> Any:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_RECORDS):
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(allowed):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         refused = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)

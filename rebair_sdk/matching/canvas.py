@@ -158,7 +158,7 @@ class Canvas:
 
     def _warp_and_reduce(self, values: Array, offsets: Array) -> Array:
         warped = cv2.remap(
-            values, self._dense(offsets), None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+            values, self._dense(offsets), None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
         )
         return self._reduce(np.asarray(warped, np.float32))
 

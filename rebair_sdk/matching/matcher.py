@@ -46,6 +46,8 @@ class Hint:
     """The match of the stage before."""
     cells: Tensor | None = None
     """1 x 3 x H/scale x W/scale, rounded up: the best estimate of the true picture, reduced."""
+    partial: bool = False
+    """The image is one region of a larger one."""
 
 
 class Matcher(nn.Module, ABC):
@@ -57,8 +59,8 @@ class Matcher(nn.Module, ABC):
 
     role: ClassVar[Role]
     """`robust` copes with large changes of view; `precise` is right to a fraction of a pixel."""
-    name = ""
-    """What it was loaded as, for saved add-ons to record."""
+    name, options = "", ""
+    """What it was loaded as, for saved add-ons and training runs to record."""
 
     def prepare_image(self, image: Tensor, scale: int) -> Any:
         """Called once for all references, with 1 x 3 x H x W in 0..1 and `Hint.scale`."""
@@ -100,7 +102,9 @@ class Matcher(nn.Module, ABC):
                 location.homography @ translation(region.left, region.top) if location else None
             )
             match = self.match(
-                self.prepare_image(region.of(one), scale), target, Hint(scale, homography)
+                self.prepare_image(region.of(one), scale),
+                target,
+                Hint(scale, homography, partial=region != whole),
             )
             matches.append(match.within(size_of(reference)))
         flow, confidence = (torch.cat(parts) for parts in zip(*matches, strict=True))
@@ -110,5 +114,5 @@ class Matcher(nn.Module, ABC):
 def load_matcher(name: str, **options: Any) -> Matcher:
     """A matcher by name; `rebair plugins` lists them."""
     matcher = registry.load_offer("rebair_matchers", "matcher", name, **options)
-    matcher.name = name
+    matcher.name, matcher.options = name, repr(sorted(options.items())) if options else ""
     return matcher.eval().requires_grad_(False)

@@ -104,7 +104,7 @@ class _Run:
         """Those to train on and those to validate on, each made unless the cache has it."""
         config, stages = self.config, self.addon.config.stages
         shared = (
-            self.restorer.matcher_names,
+            self._matchers(),
             [(stage.match_against, stage.alignment == "pixels") for stage in stages],
             (config.longest_side, config.max_references),
         )
@@ -187,6 +187,10 @@ class _Run:
         refined = batch.through(self.addon, self.restorer.precision)
         return psnr(refined.image, batch.target) - psnr(batch.restored, batch.target)
 
+    def _matchers(self) -> tuple[str, ...]:
+        named = zip(self.restorer.matcher_names, self.restorer.matchers, strict=True)
+        return tuple(name + matcher.options for name, matcher in named)
+
     def _identity(self) -> dict[str, Any]:
         manifest = addon_files.describe(
             self.addon, self.restorer.backbone, self.restorer.matcher_names
@@ -195,7 +199,7 @@ class _Run:
             "backbone": [[*_describe(job), job.weight] for job in self.jobs[1:]]
             + [manifest.backbone.weights],
             "add-on": manifest.model_dump(mode="json", include={"addon", "feature_channels"}),
-            "set of matchers": list(manifest.matchers),
+            "set of matchers": list(self._matchers()),
             "set of photos": digest("".join(sorted(self.photo_digests.values()))),
             **self.config.model_dump(mode="json", exclude=_MAY_CHANGE_ON_RESUME),
         }

@@ -7,7 +7,8 @@ from rebair_sdk.matching.geometry import project, translation
 from rebair_sdk.matching.locate import find_keypoints, locate
 from rebair_sdk.testing import check_matcher, photo
 
-MATCHERS = list(registry.offers("rebair_matchers"))
+# Its weights cannot be shipped, and stand-ins match nothing: test_pdcnet.py covers it.
+MATCHERS = [name for name in registry.offers("rebair_matchers") if name != "pdcnet"]
 
 
 @pytest.mark.parametrize("name", MATCHERS)

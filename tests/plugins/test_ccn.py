@@ -2,7 +2,11 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from helpers import assert_parity, parity_case
 from rebair_ccn import search
+from rebair_ccn.matcher import WEIGHTS
+from rebair_sdk import RebairError, load_matcher, pixel_grid
+from rebair_sdk.testing import check_matcher
 
 
 @pytest.mark.parametrize("scores_at_once", [1, 10**9])
@@ -14,3 +18,24 @@ def test_the_search_finds_what_comparing_all_patches_finds(monkeypatch, scores_a
     (x, y), scores = search.best_patches(image, reference)
     assert torch.equal((y * 10 + x).flatten(), index)
     torch.testing.assert_close(scores.flatten(), best)
+
+
+def test_a_stand_in_for_the_published_file_gives_the_authors_matches(shared, tmp_path, device):
+    path, io, manifest = parity_case(shared, "ccn", tmp_path)
+    matcher = load_matcher("ccn", weights=path).to(device)
+    features = {
+        "features_input": matcher.for_image(io["input"].to(device)),
+        "features_reference": matcher.for_reference(io["reference"].to(device)),
+    }
+    found, scores = search.best_patches(*(F.normalize(f[0], dim=0) for f in features.values()))
+    offset = F.pad(found.cpu() - pixel_grid(found.shape[1:]), (0, 2, 0, 2))
+    index = found[None, 1] * found.shape[2] + found[None, 0]
+    results = {**features, "match_score": scores[None], "match_index": index, "offset": offset}
+    for name, values in results.items():
+        assert_parity(values, name, io, manifest)
+    check_matcher(matcher, device)
+
+
+def test_other_weights_are_refused():
+    with pytest.raises(RebairError, match="does not hold CCN weights"):
+        load_matcher("ccn", weights=WEIGHTS)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from helpers import parity_case
+from helpers import assert_parity, parity_case
 from rebair_sdk import registry, wrap
 
 CASES = [
@@ -28,10 +28,7 @@ def test_the_output_and_the_features_are_the_authors(shared, tmp_path, device, c
     image, unchecked = io["input"].to(device), set(io) - {"input"}
 
     def check(name, values):
-        assert values.shape == io[name].shape
-        error, tolerance = (values.cpu() - io[name]).abs(), manifest["tolerance"][name]
-        assert error.max() <= tolerance["max"], name
-        assert error.mean() <= tolerance["mean"], name
+        assert_parity(values, name, io, manifest)
         unchecked.discard(name)
 
     for name, (settings, scale) in OUTPUTS.get(case.split("_")[0], {"output": ({}, None)}).items():

@@ -129,3 +129,9 @@ def test_stage_one_matches_the_enlarged_input_and_stage_two_its_result(split):
 def test_a_bad_config_names_the_field(make, message):
     with pytest.raises(RebairError, match=message):
         make()
+
+
+@pytest.mark.parametrize(("preset", "published"), [("small", 6.1e6), ("large", 24.9e6)])
+def test_the_papers_presets_have_about_its_sizes(preset, published):
+    count = sum(weight.numel() for weight in Addon(AddonConfig(preset=preset)).parameters())
+    assert count == pytest.approx(published, rel=0.1)
