@@ -28,6 +28,11 @@ ROWS = {
     "Bicubic x3": (nn.Upsample(scale_factor=3, mode="bicubic"), "bicubic", SCENES),
     "tiny-edsr-x2": ("tiny-edsr-x2", "bicubic", SCENES),
     "Grey DnCNN, noise 25": (DATA / "weights/dncnn_25_gray.pth", "noise:25", SCENES),
+    "Grey DnCNN, an unrelated reference": (
+        DATA / "weights/dncnn_25_gray.pth",
+        "noise:25",
+        UNRELATED,
+    ),
     "tiny-edsr-x4, an unrelated reference": ("tiny-edsr-x4", "bicubic", UNRELATED),
 }
 

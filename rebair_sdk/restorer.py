@@ -100,7 +100,8 @@ class Restorer(nn.Module):
         restored = resize(backbone(colour, size), size)
         output, usage = self._refine(backbone, colour, photos, size, restored)
         alpha = None if picture.alpha is None else resize(picture.alpha, size).clamp(0, 1)
-        uses = summarise_use([reference.name for reference in prepared], usage[0].cpu())
+        names = [reference.name for reference in prepared]
+        uses = summarise_use(names, usage[0].cpu(), (output - restored).cpu())
         return Result(
             uses, restored.cpu(), picture.colour, replace(picture, colour=output.cpu(), alpha=alpha)
         )

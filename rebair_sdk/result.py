@@ -9,8 +9,10 @@ from torch import Tensor
 from rebair_sdk.comparison import comparison_picture
 from rebair_sdk.files import PathLike
 from rebair_sdk.images import Picture, write_picture
+from rebair_sdk.pipeline import USAGE_CELL
+from rebair_sdk.pixels import reduce
 
-_CLEAR_USE, _LEAST_AREA = 0.5, 0.01
+_CLEAR_USE, _LEAST_AREA, _LEAST_CHANGE = 0.5, 0.01, 0.5 / 255
 
 
 @dataclass(frozen=True)
@@ -21,21 +23,20 @@ class ReferenceUse:
     share: float
     """The mean of `map`."""
     matched: bool
-    """Whether it fits a noticeable part of the image."""
+    """Whether it visibly changed a noticeable part of the image."""
 
 
-def summarise_use(names: list[str], usage: Tensor) -> tuple[ReferenceUse, ...]:
-    """`usage` is R x h x w."""
+def summarise_use(names: list[str], usage: Tensor, change: Tensor) -> tuple[ReferenceUse, ...]:
+    """`usage` is R x H/4 x W/4, and `change` 1 x C x H x W: the result less the backbone's."""
+    if not names:
+        return ()
+    # Any blank area fits any other, so only places that visibly changed count.
+    changed = reduce(change.abs().mean(1, keepdim=True), USAGE_CELL)[0, 0] > _LEAST_CHANGE
     # References that fit equally well split the attention, so each is held against the leader.
-    in_use = usage.sum(0) > _CLEAR_USE
+    clear = changed & (usage.sum(0) > _CLEAR_USE) & (usage > usage.amax(0) / 2)
     return tuple(
-        ReferenceUse(
-            name,
-            use,
-            float(use.mean()),
-            bool((in_use & (use > usage.amax(0) / 2)).float().mean() >= _LEAST_AREA),
-        )
-        for name, use in zip(names, usage, strict=True)
+        ReferenceUse(name, use, float(use.mean()), bool(where.float().mean() >= _LEAST_AREA))
+        for name, use, where in zip(names, usage, clear, strict=True)
     )
 
 

@@ -63,6 +63,12 @@ def test_useless_references_are_reported_and_do_no_harm(restorer):
     assert [use.matched for use in uses] == [False, False, True, False]
 
 
+def test_two_blank_skies_are_no_match(restorer):
+    image, stranger = stereo_pair()[0], photo(380, 500)[..., 230:, 300:].flip(3)
+    image[..., :20, :], stranger[..., :90, :] = 0.9, 0.9
+    assert not restorer.restore(image, [stranger]).matched
+
+
 @pytest.mark.parametrize("references", [None, [], ()])
 def test_without_references_the_output_is_the_backbones(device, references):
     model, image = PaddedNet().to(device), torch.rand(2, 3, 13, 10, device=device)

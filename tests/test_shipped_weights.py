@@ -7,9 +7,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from rebair_sdk import evaluate, psnr, wrap
+from rebair_sdk import Degradation, evaluate, psnr, wrap
+from rebair_sdk.evaluation import score_scene
 from rebair_sdk.images import read_picture
-from rebair_sdk.scenes import as_target
+from rebair_sdk.scenes import as_target, find_scenes
 
 
 @pytest.mark.parametrize(("scale", "floor"), [(4, 31.2), (2, 37.3)])
@@ -39,3 +40,11 @@ def test_weights_are_fp16_small_and_have_a_card():
     for path in files:
         assert {weight.dtype for weight in load_file(path).values()} == {torch.float16}
         assert "examples/recipes/" in (path.parent / "README.md").read_text()
+
+
+def test_a_denoiser_that_it_never_met_gains_and_is_not_harmed(shared):
+    restorer = wrap(shared / "data/weights/dncnn_25_gray.pth")
+    scenes = find_scenes(shared / "data/eval")[::5]
+    gains = [score_scene(restorer, scene, Degradation("noise:25")).gain for scene in scenes]
+    assert fmean(gains) > 0.3
+    assert min(gains) > -0.1

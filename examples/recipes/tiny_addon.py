@@ -1,8 +1,9 @@
 """Train the shipped add-on on the photos in $REBAIR_DATA/data/{train,singles}.
 
-python examples/recipes/tiny_addon.py runs/tiny rebair_sdk/weights/tiny
+python examples/recipes/tiny_addon.py runs/denoiser.safetensors runs/tiny rebair_sdk/weights/tiny
 
-The first folder holds the run, which resumes; the second receives the weights in fp16.
+The file comes from denoiser.py. The first folder holds the run, which resumes;
+the second receives the weights in fp16.
 """
 
 import os
@@ -10,37 +11,32 @@ import shutil
 import sys
 from pathlib import Path
 
-import cv2
-import numpy as np
 import torch
+from denoiser import Denoiser
 from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
 
 from rebair_sdk import AddonConfig, BackboneSpec, Progress, Task, TrainConfig, train, wrap
 
 DATA = Path(os.environ.get("REBAIR_DATA", "../shared")) / "data"
 CONFIG = TrainConfig(
-    steps=12_000, variants=2, unrelated_share=0.2, validation_share=0.06, validate_every=1000
+    steps=4500, variants=2, unrelated_share=0.2, validation_share=0.06, validate_every=1000
 )
 
 
-class NonLocalMeans(nn.Module):
-    """A blind denoiser without weights, so that the add-on also meets a model of scale 1."""
-
-    def forward(self, image: Tensor) -> Tensor:
-        pixels = (image[0].permute(1, 2, 0) * 255).round().byte().cpu().numpy()
-        corners = np.diff(np.diff(pixels.astype(np.float32), axis=0), axis=1)
-        sigma = float(np.median(np.abs(corners))) / 2 / 0.6745
-        clean = cv2.fastNlMeansDenoisingColored(pixels, None, 0.4 * sigma, 0.6 * sigma, 5, 15)
-        return torch.from_numpy(clean).permute(2, 0, 1)[None].to(image) / 255
-
-
-# CRAFT and DnCNN stay out of training, to show that the add-on carries over to unseen models.
-ALSO = [
-    Task(DATA / "weights/DCTLSA_x4.pth", weight=0.5),
-    Task("tiny-edsr-x2", weight=0.25),
-    Task(BackboneSpec(NonLocalMeans(), "NonLocalMeans", scale=1), "noise:5-40", weight=0.12),
-]
+def other_backbones(denoiser_weights: Path) -> list[Task]:
+    """CRAFT and DnCNN stay out, to show that the add-on carries over to unseen models."""
+    denoiser = Denoiser()
+    denoiser.load_state_dict(load_file(denoiser_weights))
+    colour, grey = (
+        BackboneSpec(denoiser, "Denoiser", scale=1, channels=n, size_multiple=2) for n in (3, 1)
+    )
+    return [
+        Task(DATA / "weights/DCTLSA_x4.pth", weight=0.5),
+        Task("tiny-edsr-x2", weight=0.2),
+        Task(colour, "noise:5-50", weight=0.12),
+        Task(grey, "noise:5-50", weight=0.1),
+        Task(colour, "jpeg:10-60", weight=0.08),
+    ]
 
 
 def report(progress: Progress) -> None:
@@ -49,16 +45,17 @@ def report(progress: Progress) -> None:
 
 
 if __name__ == "__main__":
-    run, shipped = map(Path, sys.argv[1:])
+    denoiser, run, shipped = map(Path, sys.argv[1:])
     torch.manual_seed(CONFIG.seed)
     restorer = wrap("tiny-edsr-x4", addon=AddonConfig(), split="image", matchers=("ccn", "flow"))
+    also = other_backbones(denoiser)
     folders = [DATA / "train", DATA / "singles"]
     train(
         restorer,
         folders,
         run,
         CONFIG,
-        also=ALSO,
+        also=also,
         cache=run.with_name("examples"),
         on_progress=report,
     )

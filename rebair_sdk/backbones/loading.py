@@ -1,6 +1,7 @@
 """From whatever the user calls a model to a `Backbone`."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -66,7 +67,9 @@ def describe(model: Any, plugin: str | None = None, /, **settings: Any) -> Backb
         claim = registry.best_claim("rebair_claim_module", plugin, model=model, weights=weights)
     if claim:
         # Building a network draws random numbers, which are the caller's.
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+            # Many published networks cause this as they are built, and users can do nothing.
+            warnings.filterwarnings("ignore", "torch.meshgrid")
             return registry.call_with(claim.load, settings, "its plugin")
     if not isinstance(model, nn.Module | BackboneSpec):
         raise RebairError("No plugin knows it, so give an nn.Module, a checkpoint or a name.")

@@ -218,7 +218,9 @@ def _jobs(restorer: Restorer, config: TrainConfig, also: Sequence[Task]) -> list
 
 
 def _describe(job: Job) -> tuple[str, int, str]:
-    return job.backbone.fingerprint().weights, job.backbone.scale, job.degradation.text
+    backbone = job.backbone
+    damage = job.degradation.text + (" in grey" if backbone.spec.channels == 1 else "")
+    return backbone.fingerprint().weights, backbone.scale, damage
 
 
 def _loss(refined: Refined, batch: Batch, config: TrainConfig) -> Tensor:
