@@ -41,7 +41,7 @@ def report(name: str, taken: float, note: str = "") -> None:
 
 
 def command(name: str, *arguments: object) -> None:
-    """A whole process, from its start, with its peak memory."""
+    """A whole process, from its start. Its peak memory counts at least what this one holds."""
     start = time.perf_counter()
     line = [sys.executable, "-m", "rebair_sdk", *map(str, arguments)]
     _, status, usage = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL).pid, 0)
