@@ -91,23 +91,24 @@ def read_picture(path: PathLike) -> Picture:
     options.attribute("oiio:UnassociatedAlpha", 1)
     file = oiio.ImageInput.open(str(path), options)
     if file is None:
-        oiio.geterror()  # An error that nobody fetches is printed at exit.
-        raise RebairError(f"Cannot read the image {path}: it is damaged or not a known format.")
+        raise _damaged(path, "damaged or not a known format", oiio.geterror())
     try:
         spec = file.spec()
         check_size((spec.height, spec.width), str(path))
         pixels = file.read_image(oiio.UNKNOWN)
         # A truncated JPEG comes back padded with grey, and is reported only here.
         if (problem := file.geterror()) or pixels is None:
-            cause = first_line(Exception(problem))
-            raise RebairError(
-                f"Cannot read the image {path}: it is cut short or damaged ({cause})."
-            )
+            raise _damaged(path, "cut short or damaged", problem)
     finally:
         file.close()
     profile = spec.getattribute("ICCProfile")
     upright = _upright(pixels, spec.get_int_attribute("Orientation", 1))
     return _from_array(upright, str(path), None if profile is None else bytes(profile))
+
+
+def _damaged(path: Path, state: str, report: str) -> RebairError:
+    cause = first_line(Exception(report or "no cause given")).partition(". ")[0]
+    return RebairError(f"Cannot read the image {path}: it is {state} ({cause}).")
 
 
 def check_size(size: tuple[int, int], name: str) -> None:

@@ -26,7 +26,7 @@ def wrap(
     *,
     addon: PathLike | AddonConfig | None = "auto",
     split: str = "auto",
-    matchers: MatcherChoice | Sequence[MatcherChoice] = (),
+    matchers: MatcherChoice | Sequence[MatcherChoice] | None = None,
     adapt: str | Adaptation | None = None,
     precision: Precision | Literal["auto"] = "auto",
     device: str | torch.device = "auto",
@@ -74,7 +74,7 @@ def wrap(
 
     roles = [stage.role for stage in network.config.stages] if network else []
     names = saved.matchers if saved else [defaults[role] for role in roles]
-    chosen = _choose_matchers(matchers, roles, names)
+    chosen = _choose_matchers(matchers or (), roles, names) if network else []
     return Restorer(
         backbone,
         network,
@@ -107,7 +107,7 @@ def _choose_matchers(
     if len(given) != len(roles):
         raise RebairError(
             f"The matchers {', '.join(name for name, _ in given)} do not fit the add-on's stages "
-            f"({', '.join(roles) or 'none'}): give at most one of each role, or one for each stage."
+            f"({', '.join(roles)}): give at most one of each role, or one for each stage."
         )
     return given
 

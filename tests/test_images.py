@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 import torch
@@ -86,6 +89,16 @@ def test_a_truncated_file_is_refused(tmp_path, suffix):
     write_picture(Picture(photo(200, 200)), path := tmp_path / f"cut{suffix}")
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     with pytest.raises(RebairError, match=f"cut{suffix}.*damaged"):
+        read_picture(path)
+
+
+@pytest.mark.parametrize("side", [20_000, 200_000])
+def test_a_small_file_that_declares_a_huge_picture_is_refused(pil, tmp_path, side):
+    pil.save(path := tmp_path / "huge.png")
+    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    data = path.read_bytes()
+    path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+    with pytest.raises(RebairError, match=r"huge\.png.*(header claims|exceeds|limit is)"):
         read_picture(path)
 
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Collection
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from rebair_sdk.errors import RebairError, first_line
@@ -26,7 +27,9 @@ def private_copy(module: nn.Module, trainable: Collection[str] = ()) -> nn.Modul
             if isinstance(value, Tensor) and not value.is_leaf:
                 memo[id(value)] = value.detach().clone()
     try:
-        return copy.deepcopy(module, memo).eval()
+        # TorchScript ignores the memo and clones, which would lead gradients to the original.
+        with torch.no_grad():
+            return copy.deepcopy(module, memo).eval()
     except (TypeError, RuntimeError) as error:
         name = type(module).__name__
         raise RebairError(f"Cannot copy the {name} module: {first_line(error)}.") from error

@@ -43,7 +43,7 @@ def wrapped(
     return rebair_sdk.wrap(
         backbone,
         addon=None if addon == "none" else addon,
-        matchers=matchers or (),
+        matchers=matchers,
         settings=dict(map(_setting, settings or ())),
         **options,
     )

@@ -96,3 +96,10 @@ def test_a_model_cannot_overwrite_the_callers_image():
     image = photo(8, 8) - 0.5
     wrap(nn.ReLU(inplace=True))(image)
     assert image.min() < 0
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_no_gradient_reaches_a_scripted_module():
+    model = torch.jit.script(nn.Conv2d(3, 3, 1))
+    wrap(model).train()(photo(16, 16), [photo(40, 40)]).sum().backward()
+    assert model.weight.grad is None
