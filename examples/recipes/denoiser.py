@@ -1,6 +1,6 @@
 """Train a small blind remover of noise and JPEG damage, for the add-on to train behind.
 
-python examples/recipes/denoiser.py runs/denoiser.safetensors
+python examples/recipes/denoiser.py denoiser.safetensors
 
 It has to be a learned one. Behind a classical filter, the add-on learns to undo that filter's
 mistakes, and then harms good denoisers.

@@ -1,6 +1,6 @@
 """Train the shipped add-on on the photos in $REBAIR_DATA/data/{train,singles}.
 
-python examples/recipes/tiny_addon.py runs/denoiser.safetensors runs/tiny rebair_sdk/weights/tiny
+python examples/recipes/tiny_addon.py denoiser.safetensors runs/tiny rebair_sdk/weights/tiny
 
 The file comes from denoiser.py. The first folder holds the run, which resumes;
 the second receives the weights in fp16.
