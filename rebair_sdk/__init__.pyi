@@ -2,6 +2,7 @@ from .adaptation import Adaptation as Adaptation
 from .backbones.backbone import Backbone as Backbone
 from .backbones.checkpoints import Weights as Weights
 from .backbones.checkpoints import read_weights as read_weights
+from .backbones.downloads import cache_folder as cache_folder
 from .backbones.loading import describe as describe
 from .backbones.spec import BackboneSpec as BackboneSpec
 from .backbones.spec import Decoder as Decoder
@@ -32,6 +33,7 @@ from .metrics import psnr as psnr
 from .metrics import ssim as ssim
 from .pixels import Size as Size
 from .pixels import reduce as reduce
+from .pixels import size_of as size_of
 from .precision import Precision as Precision
 from .references import PreparedReference as PreparedReference
 from .registry import using_plugin as using_plugin

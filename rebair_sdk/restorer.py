@@ -35,15 +35,14 @@ class Restorer(nn.Module):
         backbone: Backbone,
         addon: Addon | None,
         addon_name: str,
-        matchers: Sequence[tuple[str, Matcher]],
+        matchers: Sequence[Matcher],
         adaptation: Adaptation | None,
         precision: Precision | None,
     ) -> None:
         super().__init__()
         self.backbone, self.addon, self.addon_name = backbone, addon, addon_name
-        # In tuples, so that they do not become submodules.
-        self.matcher_names = tuple(name for name, _ in matchers)
-        self.matchers = tuple(matcher for _, matcher in matchers)
+        # In a tuple, so that they do not become submodules.
+        self.matchers = tuple(matchers)
         self.adaptation = adaptation
         self._asked_precision = precision
         backbone.request_precision(precision or "fp32")
@@ -52,6 +51,10 @@ class Restorer(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.backbone.device
+
+    @property
+    def matcher_names(self) -> tuple[str, ...]:
+        return tuple(matcher.label for matcher in self.matchers)
 
     @property
     def precision(self) -> Precision:

@@ -94,25 +94,27 @@ def _by_role(manifest: addon_files.Manifest) -> dict[Role, str]:
 
 def _choose_matchers(
     choices: MatcherChoice | Sequence[MatcherChoice], roles: Sequence[Role], defaults: Sequence[str]
-) -> list[tuple[str, Matcher]]:
+) -> list[Matcher]:
     """One for each stage. Choices go to the stages of their role, or in order if roles repeat."""
     given = [
-        _named(choice) for choice in ([choices] if isinstance(choices, str | Matcher) else choices)
+        _as_matcher(choice)
+        for choice in ([choices] if isinstance(choices, str | Matcher) else choices)
     ]
-    by_role = {matcher.role: (name, matcher) for name, matcher in given}
+    by_role = {matcher.role: matcher for matcher in given}
     if len(by_role) == len(given) and by_role.keys() <= set(roles):
         return [
-            by_role.get(role) or _named(name) for role, name in zip(roles, defaults, strict=True)
+            by_role.get(role) or _as_matcher(name)
+            for role, name in zip(roles, defaults, strict=True)
         ]
     if len(given) != len(roles):
         raise RebairError(
-            f"The matchers {', '.join(name for name, _ in given)} do not fit the add-on's stages "
+            f"The matchers {', '.join(m.label for m in given)} do not fit the add-on's stages "
             f"({', '.join(roles)}): give at most one of each role, or one for each stage."
         )
     return given
 
 
-def _named(choice: MatcherChoice) -> tuple[str, Matcher]:
+def _as_matcher(choice: MatcherChoice) -> Matcher:
     matcher = load_matcher(choice) if isinstance(choice, str) else choice
     if not isinstance(matcher, Matcher) or getattr(matcher, "role", None) not in (
         "robust",
@@ -121,7 +123,7 @@ def _named(choice: MatcherChoice) -> tuple[str, Matcher]:
         raise RebairError(
             f"{type(matcher).__name__} is not a Matcher with a role, robust or precise."
         )
-    return matcher.name or type(matcher).__name__, matcher
+    return matcher
 
 
 def _adaptation(adapt: str | Adaptation | None) -> Adaptation | None:

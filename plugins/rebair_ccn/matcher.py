@@ -20,6 +20,7 @@ from rebair_sdk import (
     read_weights,
     reduce,
     sample,
+    size_of,
 )
 
 WEIGHTS = Path(__file__).parent / "weights" / "ccn-imagenet.safetensors"
@@ -49,8 +50,7 @@ class _Picture:
 
     @cached_property
     def features(self) -> Tensor:
-        height, width = self.pixels.shape[2:]
-        return self.features_at(_positions((height, width), self.scale, self.pixels.device))
+        return self.features_at(_positions(size_of(self.pixels), self.scale, self.pixels.device))
 
 
 class CcnMatcher(Matcher):
@@ -84,10 +84,11 @@ class CcnMatcher(Matcher):
             points = canvas.reference_points(
                 _positions(canvas.size, image.scale, image.pixels.device)
             )
-            height, width = reference.pixels.shape[2:]
-            exists = F.pad(inside(points, (height, width))[0, :, ::STRIDE, ::STRIDE], (1, 1, 1, 1))
+            exists = F.pad(
+                inside(points, size_of(reference.pixels))[0, :, ::STRIDE, ::STRIDE], (1, 1, 1, 1)
+            )
             features = reference.features_at(points) * exists
             found, _ = best_patches(image.features, features, reach=2 * canvas.margin // step)
-        shifts = (found[None] - pixel_grid((found.shape[1], found.shape[2]), found.device)) * step
+        shifts = (found[None] - pixel_grid(size_of(found), found.device)) * step
         offsets = canvas.median(canvas.offsets_from_blocks(shifts - canvas.margin, step), 5)
         return canvas.to_match(canvas.polish(canvas.polish(offsets, 2, rough=True), 2))

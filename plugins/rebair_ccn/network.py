@@ -36,8 +36,7 @@ class Branch(nn.Module):
 
 def load_branch(weights: Weights, prefix: str, path: str | Path) -> Branch:
     """From the names that start with `prefix`. Without `mean` and `std`, they are ImageNet's."""
-    with torch.random.fork_rng(devices=[]):
-        branch = Branch()
+    branch = Branch()
     own = {
         name.removeprefix(prefix).removeprefix("model."): weight
         for name, weight in weights.items()

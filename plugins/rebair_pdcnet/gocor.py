@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk import pixel_grid
+from rebair_sdk import pixel_grid, size_of
 
 RADIUS = 4
 WINDOW = 2 * RADIUS + 1
@@ -86,9 +86,8 @@ class LocalGoCor(nn.Module):
                 misfit, gain = _misfit(filters[cells] @ around.mT, profiles)
                 gradient = misfit @ around + decay * filters[cells]
                 size = gradient.square().sum(2, keepdim=True)
-                curvature = (gain * (gradient @ around.mT)).square().sum(
-                    2, keepdim=True
-                ) + decay * size
+                fit = (gain * (gradient @ around.mT)).square().sum(2, keepdim=True)
+                curvature = fit + decay * size
                 filters[cells] -= (
                     objective.log_step_length.exp() * size / curvature.clamp(min=1e-8) * gradient
                 )
@@ -127,7 +126,7 @@ class GlobalGoCor(nn.Module):
 
     def forward(self, target: Tensor, source: Tensor) -> Tensor:
         """For two maps of one size, hw x h x w: a channel for each cell of the source."""
-        objective, size = self.filter_optimizer, (target.shape[1], target.shape[2])
+        objective, size = self.filter_optimizer, size_of(target)
         cells, others = target.flatten(1).T, source.flatten(1).T
         grid = pixel_grid(size, target.device)[0].flatten(1)
         profiles = objective.profiles((grid[:, :, None] - grid[:, None]).norm(dim=0))
@@ -141,12 +140,9 @@ class GlobalGoCor(nn.Module):
             smoothing = objective.roughness_adjoint(roughness(filters)).flatten(1) @ others
             gradient = misfit @ cells + objective.decay * filters + smoothing
             length = gradient.square().sum()
-            curvature = (gain * (gradient @ cells.T)).square().sum() + roughness(
-                gradient
-            ).square().sum()
-            curvature = (curvature + objective.decay * length).clamp(
-                min=1e-8
-            ) + _GLOBAL_DAMPING * length
+            fit = (gain * (gradient @ cells.T)).square().sum()
+            curvature = fit + roughness(gradient).square().sum() + objective.decay * length
+            curvature = curvature.clamp(min=1e-8) + _GLOBAL_DAMPING * length
             filters = filters - objective.log_step_length.exp() * length / curvature * gradient
         return (others @ filters.T).unflatten(1, size)
 

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import torch
-
 from rebair_pdcnet.network import PdcNet
-from rebair_sdk import RebairError, read_weights
+from rebair_sdk import RebairError, cache_folder, read_weights
 
 _FILE = "PDCNet_plus_megadepth.pth.tar"
 _PAGE = "https://drive.google.com/file/d/151X9ovbOG35tbPjioV5CYk_5GKQ8FErw/view"
@@ -21,15 +19,14 @@ _TRAINER_CLASSES = (
 
 def load_network(path: str | Path | None) -> PdcNet:
     if path is None:
-        path = Path(torch.hub.get_dir()) / "rebair" / _FILE
+        path = cache_folder() / _FILE
         if not path.exists():
             raise RebairError(
                 f"The matcher pdcnet needs its weights, which are for non-commercial use: "
                 f"download them from {_PAGE} and save them as {path}."
             )
     weights = read_weights(path, skipping=_TRAINER_CLASSES)
-    with torch.random.fork_rng(devices=[]):
-        network = PdcNet()
+    network = PdcNet()
     try:
         # The file also has a level of `pyramid` that is never run.
         network.load_state_dict({name: weights[name] for name in network.state_dict()})

@@ -7,7 +7,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rebair_pdcnet.network import PdcNet, Target
-from rebair_sdk import Hint, Match, Matcher, RebairError, inside, pixel_grid, project, sample
+from rebair_sdk import (
+    Hint,
+    Match,
+    Matcher,
+    RebairError,
+    inside,
+    pixel_grid,
+    project,
+    sample,
+    size_of,
+)
 
 _LEAST_CONFIDENCE, _FEWEST_MATCHES, _SPACING = 0.05, 200, 4
 
@@ -24,7 +34,7 @@ class PdcNetMatcher(Matcher):
         self.network, self.mode = network.to(memory_format=torch.channels_last), mode
 
     def prepare_image(self, image: Tensor, scale: int) -> Target:
-        size = image.shape[2], image.shape[3]
+        size = size_of(image)
         return Target(self.network, self.network.features(image, size), size)
 
     def match(self, image: Target, reference: Tensor, hint: Hint) -> Match:
@@ -42,10 +52,7 @@ class PdcNetMatcher(Matcher):
         self, image: Target, reference: Tensor, homography: NDArray[np.floating] | None
     ) -> Match:
         """With the reference brought to the image's size by `homography`, or else stretched."""
-        grid, size = (
-            pixel_grid(image.size, reference.device),
-            (reference.shape[2], reference.shape[3]),
-        )
+        grid, size = pixel_grid(image.size, reference.device), size_of(reference)
         if homography is not None:
             points = project(homography, grid)
             reference = sample(reference, points, "bilinear") * inside(points, size)

@@ -15,6 +15,11 @@ from rebair_sdk.files import atomic_write
 _HUB_FILE = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
 
 
+def cache_folder() -> Path:
+    """Where downloaded weights are kept."""
+    return Path(torch.hub.get_dir()) / "rebair"
+
+
 def is_remote(source: object) -> bool:
     return isinstance(source, str) and source.startswith(("http://", "https://", "hf://"))
 
@@ -30,7 +35,7 @@ def fetch_weights(url: str) -> Weights:
     shown = without_secrets(url)
     suffix = PurePosixPath(unquote(urlsplit(url).path)).suffix
     name = hashlib.sha256(url.encode()).hexdigest()[:24] + re.sub(r"[^.\w]", "", suffix)
-    path = Path(torch.hub.get_dir()) / "rebair" / name
+    path = cache_folder() / name
     if not path.exists():
         with atomic_write(path) as temporary:
             try:

@@ -62,6 +62,10 @@ class Matcher(nn.Module, ABC):
     name, options = "", ""
     """What it was loaded as, for saved add-ons and training runs to record."""
 
+    @property
+    def label(self) -> str:
+        return self.name or type(self).__name__
+
     def prepare_image(self, image: Tensor, scale: int) -> Any:
         """Called once for all references, with 1 x 3 x H x W in 0..1 and `Hint.scale`."""
         return image
@@ -113,6 +117,8 @@ class Matcher(nn.Module, ABC):
 
 def load_matcher(name: str, **options: Any) -> Matcher:
     """A matcher by name; `rebair plugins` lists them."""
-    matcher = registry.load_offer("rebair_matchers", "matcher", name, **options)
+    # Building a network draws random numbers, which are the caller's.
+    with torch.random.fork_rng(devices=[]):
+        matcher = registry.load_offer("rebair_matchers", "matcher", name, **options)
     matcher.name, matcher.options = name, repr(sorted(options.items())) if options else ""
     return matcher.eval().requires_grad_(False)

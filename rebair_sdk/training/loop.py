@@ -188,8 +188,7 @@ class _Run:
         return psnr(refined.image, batch.target) - psnr(batch.restored, batch.target)
 
     def _matchers(self) -> tuple[str, ...]:
-        named = zip(self.restorer.matcher_names, self.restorer.matchers, strict=True)
-        return tuple(name + matcher.options for name, matcher in named)
+        return tuple(matcher.label + matcher.options for matcher in self.restorer.matchers)
 
     def _identity(self) -> dict[str, Any]:
         manifest = addon_files.describe(

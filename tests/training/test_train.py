@@ -51,26 +51,15 @@ def test_a_stopped_run_resumes_to_the_same_weights(scenes, cache, tmp_path, stop
         if (progress.phase, progress.done) == ("training", 3):
             os.kill(os.getpid(), stop)
 
-    train(fresh(device="cpu"), scenes, tmp_path / "whole", quick(), cache=cache)
+    def run(name, **options):
+        train(fresh(device="cpu"), scenes, tmp_path / name, quick(), cache=cache, **options)
+
+    run("whole")
     with pytest.raises(KeyboardInterrupt):
-        train(
-            fresh(device="cpu"),
-            scenes,
-            tmp_path / "parts",
-            quick(),
-            cache=cache,
-            on_progress=interrupt,
-        )
+        run("parts", on_progress=interrupt)
     assert "3 of 6" in (tmp_path / "parts/README.md").read_text()
     seen = []
-    train(
-        fresh(device="cpu"),
-        scenes,
-        tmp_path / "parts",
-        quick(),
-        cache=cache,
-        on_progress=seen.append,
-    )
+    run("parts", on_progress=seen.append)
     assert [progress.done for progress in seen if progress.phase == "training"] == [4, 5, 6]
     whole, parts = (load_file(tmp_path / name / "addon.safetensors") for name in ("whole", "parts"))
     torch.testing.assert_close(parts, whole, atol=0, rtol=0)
