@@ -3,16 +3,16 @@
 python benchmarks/alignment.py
 """
 
-import os
 import tempfile
 import time
 from pathlib import Path
 
 import torch
+from common import DATA
 
 from rebair_sdk import AddonConfig, TrainConfig, train, wrap
 
-SCENES = sorted((Path(os.environ.get("REBAIR_DATA", "../shared")) / "data/train").iterdir())[::5]
+SCENES = sorted((DATA / "train").iterdir())[::5]
 CONFIG = TrainConfig(steps=300, batch_size=8, validation_share=0.25)
 
 if __name__ == "__main__":

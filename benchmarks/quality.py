@@ -3,18 +3,16 @@
 python benchmarks/quality.py
 """
 
-import os
-from pathlib import Path
 from statistics import fmean
 
+from common import DATA
 from torch import nn
 
 from rebair_sdk import Degradation, psnr, wrap
-from rebair_sdk.evaluation import score_scene
+from rebair_sdk.evaluation.scoring import Scorer
 from rebair_sdk.images import read_picture
 from rebair_sdk.scenes import Scene, as_target, find_scenes
 
-DATA = Path(os.environ.get("REBAIR_DATA", "../shared")) / "data"
 SCENES = find_scenes(DATA / "eval")
 # Each target with the first reference of the scene half the list away.
 UNRELATED = [
@@ -46,8 +44,8 @@ if __name__ == "__main__":
 
     print("| Backbone | Bare PSNR | Gain | Easy | Medium | Hard | Worst scene |")
     for name, (model, damage, scenes) in ROWS.items():
-        restorer = wrap(model)
-        rows = [score_scene(restorer, scene, Degradation(damage)) for scene in scenes]
+        score = Scorer(wrap(model))
+        rows = [score(scene, Degradation(damage)) for scene in scenes]
         kinds = ("", "easy", "medium", "hard")
         gains = [fmean(row.gain for row in rows if row.name.startswith(kind)) for kind in kinds]
         cells = [f"{gain:+.2f}" for gain in (*gains, min(row.gain for row in rows))]

@@ -1,43 +1,27 @@
 """Time each interface, in seconds and yardsticks. Run it on a quiet machine.
 
-python benchmarks/speed.py
+python benchmarks/speed.py [PART]...
 """
 
 import os
-import runpy
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import torch
+from common import SHARED, report, seconds, stand_in, yardstick
 from torch import Tensor
 
-from rebair_sdk import AddonConfig, TrainConfig, train, wrap
+from rebair_sdk import AddonConfig, TrainConfig, load_matcher, train, wrap
+from rebair_sdk.evaluation.costs import peak_memory_gb
 from rebair_sdk.images import Picture, read_picture, write_picture
 from rebair_sdk.pixels import resize
 
-SHARED = Path(os.environ.get("REBAIR_DATA", "../shared"))
 SCENE = SHARED / "data/eval/medium_sceaux"
-YARDSTICK = runpy.run_path(str(SHARED / "yardstick.py"))["yardstick"]()
-
-
-def seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """The median, after one run to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return median(times[1:])
-
-
-def report(name: str, taken: float, note: str = "") -> None:
-    print(f"{name:52} {taken:7.2f} s {taken / YARDSTICK:7.1f} yardsticks  {note}", flush=True)
 
 
 def command(name: str, *arguments: object) -> None:
@@ -111,7 +95,7 @@ def training(folder: Path) -> None:
 
 
 @torch.no_grad()
-def overhead() -> None:
+def overhead(folder: Path) -> None:
     """`wrap` without references against the bare module, in turns so that drift cancels."""
     for model in ("tiny-edsr-x4", SHARED / "data/weights/DCTLSA_x4.pth"):
         restorer = wrap(model)
@@ -127,9 +111,22 @@ def overhead() -> None:
             )
 
 
+def paper_model(folder: Path) -> None:
+    """Time does not depend on the weights. Run alone, the peak memory is this part's."""
+    image, references = job(332, 500, 5)
+    pdcnet = load_matcher("pdcnet", weights=stand_in("pdcnet_plus", folder))
+    for name in ("ccn-paper", "ccn"):
+        ccn = load_matcher(name, weights=stand_in("ccn", folder))
+        restorer = wrap("tiny-edsr-x4", addon=AddonConfig(preset="large"), matchers=(ccn, pdcnet))
+        taken = seconds(partial(restorer, image, references), 2)
+        memory = f"{peak_memory_gb(restorer.device):.2f} GB"
+        report(f"standard job, large, {name}, pdcnet", taken, memory)
+
+
+PARTS = {part.__name__: part for part in (commands, paper_model, in_python, training, overhead)}
+
 if __name__ == "__main__":
-    print(f"one yardstick: {YARDSTICK:.3f} s")
-    for part in (commands, in_python, training):
+    print(f"one yardstick: {yardstick():.3f} s")
+    for name in sys.argv[1:] or PARTS:
         with tempfile.TemporaryDirectory() as scratch:
-            part(Path(scratch))
-    overhead()
+            PARTS[name](Path(scratch))

@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from rebair_sdk.backbones.backbone import Backbone
+from rebair_sdk.errors import RebairError
 
 
 class Adaptation(ABC):
+    @property
+    def carries_over(self) -> bool:
+        """Whether an image's result depends on the images before it."""
+        return False
+
     @abstractmethod
     def adapt(self, backbone: Backbone, image: Tensor, references: Sequence[Tensor]) -> Backbone:
         """The backbone to restore `image` with. The add-on then works on its output.
@@ -17,3 +23,12 @@ class Adaptation(ABC):
         as it is: return it, or train and return a `backbone.trainable_copy(...)`. Gradients are
         on, even inside the caller's `no_grad` or `inference_mode`.
         """
+
+    def start_domain(self) -> None:  # noqa: B027
+        """Called when the images that follow have another kind of damage than those before."""
+
+    def check_can_divide(self, processes: int) -> None:
+        if processes > 1 and self.carries_over:
+            raise RebairError(
+                "This adaptation carries over from image to image, so it needs a single process."
+            )

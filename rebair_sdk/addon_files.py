@@ -16,6 +16,7 @@ from rebair_sdk.config import AddonConfig, Config, Fingerprint, complaint
 from rebair_sdk.errors import RebairError, RebairWarning, first_line
 from rebair_sdk.files import PathLike, existing_file, write_bytes
 from rebair_sdk.refiner.addon import Addon
+from rebair_sdk.state_files import check_format_version
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "weights" / "tiny"
@@ -93,13 +94,6 @@ def read_manifest(folder: PathLike) -> Manifest:
     if len(manifest.matchers) != len(manifest.addon.stages):
         raise RebairError(f"{path} does not name one matcher for each stage.")
     return manifest
-
-
-def check_format_version(found: object, newest: int, path: Path) -> None:
-    if not isinstance(found, int) or found < 1:
-        raise RebairError(f"{path} was not written by rebair-sdk: it has no format version.")
-    if found > newest:
-        raise RebairError(f"{path} has format version {found}, which needs a newer rebair-sdk.")
 
 
 def read_addon(folder: PathLike, manifest: Manifest) -> Addon:

@@ -1,12 +1,15 @@
 """Checks on the tensors that users pass in."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rebair_sdk.errors import RebairError
+
+LARGEST_SCALE = 32
 
 _BRIGHTEST_MEAN = 4
 
@@ -36,6 +39,12 @@ def check_values(images: Tensor, name: str) -> None:
         raise RebairError(
             f"{name} has a mean of {mean:.0f}, but floats are 0..1: divide it by 255."
         )
+
+
+def checked_scale(scale: float, smallest: float = 1) -> float:
+    if not isinstance(scale, Real) or not smallest <= scale <= LARGEST_SCALE:
+        raise RebairError(f"The scale must be from {smallest} to {LARGEST_SCALE}, not {scale!r}.")
+    return scale
 
 
 def check_batch(count: int, name: str, batch: int) -> None:

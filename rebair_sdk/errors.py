@@ -9,6 +9,10 @@ class RebairWarning(UserWarning):
     """Something is off, but the work can go on."""
 
 
+def missing_extra(feature: str, extra: str) -> RebairError:
+    return RebairError(f'{feature} needs an extra: pip install "rebair-sdk[{extra}]".')
+
+
 def first_line(error: BaseException) -> str:
     """Another library's complaint, cut to fit inside one of our sentences."""
     if isinstance(error, OSError) and error.strerror:

@@ -11,19 +11,32 @@ SSIM_WINDOW = 11
 _PERFECT = 100.0
 
 
+def scored_part(image: Tensor, border: int) -> Tensor:
+    """As uint8, without the border."""
+    return to_bytes(image[..., border : image.shape[2] - border, border : image.shape[3] - border])
+
+
 def _luma(image: Tensor, border: int) -> Tensor:
     """BT.601 Y in 16..235; a grey image is scored as it is."""
-    values = to_bytes(image).cpu().double()
-    if values.shape[1] == 3:
-        weights = torch.tensor([65.481, 128.553, 24.966], dtype=torch.float64).view(1, 3, 1, 1)
-        values = 16 + (values * weights).sum(1, keepdim=True) / 255
-    return values[..., border : values.shape[2] - border, border : values.shape[3] - border]
+    values = scored_part(image, border).cpu().double()
+    if values.shape[1] == 1:
+        return values
+    weights = torch.tensor([65.481, 128.553, 24.966], dtype=torch.float64).view(1, 3, 1, 1)
+    return 16 + (values * weights).sum(1, keepdim=True) / 255
+
+
+def _decibels(error: Tensor) -> float:
+    return min(float(10 * torch.log10(255**2 / error.square().mean())), _PERFECT)
 
 
 def psnr(image: Tensor, target: Tensor, border: int = BORDER) -> float:
     """In dB, for two 1 x C x H x W images in 0..1. Equal ones score 100, so that means exist."""
-    error = (_luma(image, border) - _luma(target, border)).square().mean()
-    return min(float(10 * torch.log10(255**2 / error)), _PERFECT)
+    return _decibels(_luma(image, border) - _luma(target, border))
+
+
+def rgb_psnr(image: Tensor, target: Tensor, border: int = BORDER) -> float:
+    """The same over all channels."""
+    return _decibels(scored_part(image, border).cpu().double() - scored_part(target, border).cpu())
 
 
 def ssim(image: Tensor, target: Tensor, border: int = BORDER) -> float:

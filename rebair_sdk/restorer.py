@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import Self
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from rebair_sdk import addon_files
 from rebair_sdk.adaptation import Adaptation
 from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.checks import check_batch, check_images
+from rebair_sdk.checks import check_batch, check_images, checked_scale
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike
 from rebair_sdk.images import ImageLike, as_picture, check_size
@@ -24,7 +23,7 @@ from rebair_sdk.references import Photo, PreparedReference, References, as_refer
 from rebair_sdk.refiner.addon import Addon, Refined
 from rebair_sdk.result import Result, summarise_use
 
-_SCALES = (0.25, 32)
+_SMALLEST_SCALE = 0.25
 
 
 class Restorer(nn.Module):
@@ -145,12 +144,7 @@ class Restorer(nn.Module):
         return super()._apply(lambda tensor: tensor.to(probe.device), recurse)
 
     def _output_size(self, image: Tensor, scale: float | None) -> Size:
-        if scale is None:
-            scale = self.backbone.scale
-        elif not isinstance(scale, Real) or not _SCALES[0] <= scale <= _SCALES[1]:
-            raise RebairError(
-                f"The scale must be from {_SCALES[0]} to {_SCALES[1]}, not {scale!r}."
-            )
+        scale = self.backbone.scale if scale is None else checked_scale(scale, _SMALLEST_SCALE)
         size = scaled(size_of(image), scale)
         check_size(max(size, self.backbone.output_size(image, size), key=math.prod), "The result")
         return size

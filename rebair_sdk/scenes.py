@@ -3,13 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from torch import Tensor
 
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike
-from rebair_sdk.images import images_in
-from rebair_sdk.pixels import with_channels
+from rebair_sdk.images import images_in, read_picture
+from rebair_sdk.metrics import BORDER
+from rebair_sdk.pixels import scaled, size_of, with_channels
+from rebair_sdk.tiling import Region
+
+
+class Protocol(NamedTuple):
+    """How a benchmark prepares and scores its images."""
+
+    border: int = BORDER
+    least_canvas: int | None = None
+    """If set, all photos are padded with black to one size, with sides of at least this."""
+    crops_references: bool = False
+    """To a multiple of the scale, as the target is."""
 
 
 @dataclass(frozen=True)
@@ -17,14 +30,24 @@ class Scene:
     name: str
     photos: tuple[Path, ...]
     """The target comes first: the photo named `target`, or else the first by name."""
+    damaged: Path | None = None
+    """The input that goes with the target, if none is to be made."""
+    centres: tuple[tuple[int, int], ...] = ()
+    """For each photo, the (x, y) at which they all show the same thing, if that is known."""
+    domain: str = ""
+    """The kind of damage in `damaged`, in a set that has several."""
+    protocol: Protocol = Protocol()
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (*self.photos, self.damaged) if self.damaged else self.photos
 
 
 def find_scenes(folder: PathLike) -> list[Scene]:
     """Each subfolder that has images is a scene. So is each image in `folder` itself."""
     folder = Path(folder).expanduser()
     loose = images_in(folder)
-    subfolders = sorted(p for p in folder.iterdir() if p.is_dir() and not p.name.startswith("."))
-    scenes = [_scene(path.name, photos) for path in subfolders if (photos := images_in(path))]
+    scenes = [_scene(p.name, photos) for p in subfolders(folder) if (photos := images_in(p))]
     if any(_is_target(photo) for photo in loose):
         return [*scenes, _scene(folder.resolve().name, loose)]
     scenes += [Scene(photo.name, (photo,)) for photo in loose]
@@ -33,10 +56,31 @@ def find_scenes(folder: PathLike) -> list[Scene]:
     return scenes
 
 
-def as_target(photo: Tensor, scale: int, channels: int) -> Tensor:
-    """A 1 x C x H x W photo with a backbone's channels, cropped to a multiple of its scale."""
-    photo = with_channels(photo, channels)
-    return photo[..., : photo.shape[2] // scale * scale, : photo.shape[3] // scale * scale]
+def subfolders(folder: Path) -> list[Path]:
+    """By name, without hidden ones and the one that macOS adds to archives."""
+    found = folder.iterdir() if folder.is_dir() else ()
+    return sorted(p for p in found if p.is_dir() and not p.name.startswith((".", "__MACOSX")))
+
+
+def as_target(photo: Tensor, scale: float, channels: int) -> Tensor:
+    """A 1 x C x H x W photo with a backbone's channels, cropped to a multiple of the scale."""
+    height, width = (round(n // scale * scale) for n in size_of(photo))
+    return with_channels(photo, channels)[..., :height, :width]
+
+
+def read_pair(clean: Path, damaged: Path, scale: float, channels: int) -> tuple[Tensor, Tensor]:
+    """A target and its input, cropped so that the one is `scale` times the other."""
+    target, image = read_picture(clean).colour, read_picture(damaged).colour
+    (height, width), (h, w) = size_of(target), size_of(image)
+    if max(abs(height / scale - h), abs(width / scale - w)) >= 1 or min(height, width) < scale:
+        raise RebairError(
+            f"{damaged} has {w}x{h} pixels, which at scale {scale:g} do not make "
+            f"the {width}x{height} of {clean}."
+        )
+    target = as_target(target, scale, channels)
+    return target, Region(0, 0, *scaled(size_of(target), 1 / scale)).of(
+        with_channels(image, channels)
+    )
 
 
 def _is_target(photo: Path) -> bool:

@@ -39,8 +39,10 @@ def wrap(
         model: An `nn.Module` from N x C x H x W in 0..1 to the same, a checkpoint, or a name.
         addon: "auto" for the shipped one, a saved one's folder, an `AddonConfig` for a new one
             to train, or None for the bare backbone.
-        split: Where a new add-on meets the model: "auto" (the plugin's feature split, if it has
-            one), "image", or the name of the model's last layer.
+        split: Where the add-on meets the model: "image", "features" (the plugin's feature split)
+            or the name of the model's last layer. The last two give a saved image-space add-on
+            feature paths to train. "auto" leaves a saved add-on as it is, and gives a new one the
+            features if a plugin knows them.
         matchers: Names or objects. Each replaces the add-on's matcher of the same role.
         adapt: A test-time adaptation, by name or as an object.
         precision: "auto" keeps the backbone in fp32, and runs the rest in bf16 where that is fast.
@@ -69,6 +71,8 @@ def wrap(
             addon_files.read_addon(folder, saved),
             "shipped" if addon == "auto" else str(folder),
         )
+        if saved.split == "image" and split not in ("auto", "image"):
+            network = network.with_features(backbone.feature_channels)
     elif isinstance(addon, AddonConfig):
         network = Addon(addon, backbone.feature_channels if backbone.spec.split else None)
 

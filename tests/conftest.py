@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from torchvision.models import AlexNet_Weights, alexnet
 
 from helpers import save_image
 from rebair_sdk.cli import main
@@ -42,6 +43,24 @@ def scenes(tmp_path_factory):
         save_image(whole[..., y + 3 : y + 107, x + 6 : x + 126], folder / f"scene{index}/ref.png")
     save_image(whole[..., 250:346, 340:468], folder / "loose.jpg")
     return folder
+
+
+@pytest.fixture
+def torch_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    return tmp_path / "torch"
+
+
+@pytest.fixture
+def alexnet_stand_in(torch_home):
+    """Random weights where torchvision keeps its download. They prove the wiring of LPIPS."""
+    with torch.device("meta"):
+        model = alexnet()
+    weights = {name: torch.zeros(1).expand(w.shape) for name, w in model.state_dict().items()}
+    for name, weight in model.features.state_dict().items():
+        weights[f"features.{name}"] = torch.randn(weight.shape) * 0.03
+    (folder := torch_home / "hub/checkpoints").mkdir(parents=True)
+    torch.save(weights, folder / AlexNet_Weights.DEFAULT.url.rpartition("/")[2])
 
 
 @pytest.fixture

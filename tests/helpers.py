@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional as F
 
-from rebair_sdk import AddonConfig, StageConfig
+from rebair_sdk import AddonConfig, Match, Matcher, StageConfig
 from rebair_sdk.images import Picture, read_picture, write_picture
 from rebair_sdk.pixels import resize, to_bytes
 from rebair_sdk.samples import LEFT, RIGHT
@@ -86,3 +86,12 @@ def assert_parity(values, name, io, manifest):
     error, tolerance = (values.cpu() - io[name]).abs().double(), manifest["tolerance"][name]
     assert error.max() <= tolerance["max"], (name, error.max())
     assert error.mean() <= tolerance["mean"], (name, error.mean())
+
+
+class Shift(Matcher):
+    """One fixed match, so that a result depends on the add-on alone."""
+
+    role = "precise"
+
+    def match(self, image, reference, hint):
+        return Match(torch.full_like(image[:, :2], 1.25), torch.full_like(image[:, :1], 0.5))

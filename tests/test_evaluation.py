@@ -1,47 +1,23 @@
+import shutil
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from skimage import color, metrics
 
 from rebair_sdk import Degradation, RebairError, evaluate, psnr, ssim, wrap
+from rebair_sdk.evaluation.perceptual import Lpips
 from rebair_sdk.images import Picture
 from rebair_sdk.testing import photo
 
 
-def degrade(text, scale=1, seed=0, image=None):
-    return Degradation(text)(
-        photo(48, 64) if image is None else image, scale, np.random.default_rng(seed)
-    )
-
-
 def test_psnr_and_ssim_agree_with_scikit_image():
-    images = degrade("noise:12"), photo(48, 64)
+    images = Degradation("noise:12")(photo(48, 64), 1, np.random.default_rng(0)), photo(48, 64)
     a, b = (color.rgb2ycbcr(Picture(image).to_array())[4:-4, 4:-4, 0] for image in images)
     options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 255}
     assert psnr(*images) == pytest.approx(metrics.peak_signal_noise_ratio(a, b, data_range=255))
     assert ssim(*images) == pytest.approx(metrics.structural_similarity(a, b, **options))
-
-
-def test_bicubic_is_pillows():
-    expected = Image.fromarray(Picture(photo(48, 64)).to_array()).resize((16, 12), Image.BICUBIC)
-    np.testing.assert_array_equal(Picture(degrade("bicubic", 4)).to_array(), expected)
-
-
-def test_steps_apply_in_order_and_follow_the_seed():
-    grey = torch.full((1, 1, 200, 200), 0.5)
-    assert degrade("noise:20", 2, image=grey).std() * 255 == pytest.approx(20, rel=0.03)
-    assert degrade("noise:20, Bicubic", 2, image=grey).std() * 255 < 10
-    assert torch.equal(degrade("blur:1-2,jpeg:20-90"), degrade("blur:1-2,jpeg:20-90"))
-    assert not torch.equal(degrade("blur:1-2,jpeg:20-90"), degrade("blur:1-2,jpeg:20-90", seed=1))
-
-
-@pytest.mark.parametrize(
-    "text", ["", "fog:3", "noise", "noise:x", "noise:9-3", "jpeg:101", "blur:nan"]
-)
-def test_a_bad_degradation_is_refused(text):
-    with pytest.raises(RebairError, match="degradation"):
-        Degradation(text)
 
 
 def test_each_scene_is_scored_beside_the_backbone(scenes):
@@ -66,3 +42,51 @@ def test_one_scenes_own_folder_can_be_scored(scenes):
 def test_a_model_of_scale_one_needs_a_degradation(scenes):
     with pytest.raises(RebairError, match="needs a degradation"):
         evaluate(wrap(torch.nn.Identity()), scenes)
+
+
+def test_a_fractional_scale_is_reduced_and_restored(scenes):
+    easier, usual = (evaluate(wrap("tiny-edsr-x4"), scenes / "scene0", scale=s) for s in (2.5, 6.5))
+    assert easier.mean.backbone.psnr > usual.mean.backbone.psnr + 1
+    assert easier.mean.gain > 1
+    with pytest.raises(RebairError, match="scale must be from 1"):
+        evaluate(wrap("tiny-edsr-x4"), scenes, scale=0)
+
+
+def test_a_choice_of_references(scenes, tmp_path):
+    for name, source in {"target": "0/target", "a": "3/ref", "b": "0/ref", "c": "2/ref"}.items():
+        shutil.copy(scenes / f"scene{source}.png", tmp_path / f"{name}.png")
+    rows = {
+        choice: evaluate(wrap("tiny-edsr-x4"), tmp_path, references=choice).mean
+        for choice in ("none", "first:1", "last:1", "last:2", "best")
+    }
+    assert [row.references for row in rows.values()] == [0, 1, 1, 2, 1]
+    assert [row.gain > 1 for row in rows.values()] == [False, False, False, True, True]
+    with pytest.raises(RebairError, match="first:N"):
+        evaluate(wrap("tiny-edsr-x4"), tmp_path, references="first:0")
+
+
+def test_a_suite_is_scored_by_kind_of_damage(scenes):
+    restorer = wrap("tiny-edsr-x2", addon=None)
+    report = evaluate(restorer, scenes, "div2k-mc")
+    assert [row.name for row in report.domains] == [
+        "BlurJPEG",
+        "BlurNoise",
+        "NoiseJPEG",
+        "BlurNoiseJPEG",
+    ]
+    assert report.domains[1].backbone == evaluate(restorer, scenes, "BlurNoise").mean.backbone
+    assert report.mean.backbone != evaluate(restorer, scenes, "div2k-mc", seed=1).mean.backbone
+
+
+@pytest.mark.usefixtures("alexnet_stand_in")
+def test_lpips_parameters_time_and_memory(scenes):
+    restorer = wrap("tiny-edsr-x4")
+    report = evaluate(restorer, scenes / "scene0", lpips=True)
+    assert 0 < report.mean.wrapped.lpips < report.mean.backbone.lpips
+    sizes = [sum(w.numel() for w in m.parameters()) for m in (restorer, restorer.backbone.module)]
+    assert astuple(report.parameters) == (sizes[0], sum(sizes), sum(sizes) + 2 * 555_328)
+    assert report.mean.seconds > 0
+    assert report.peak_memory_gb > 0
+
+    tiny = photo(19, 19), photo(19, 19).flip(3)
+    assert Lpips(restorer.device)(*tiny, 4) > Lpips(restorer.device)(tiny[0], tiny[0], 4) == 0

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from rebair_sdk import Degradation, evaluate, psnr, wrap
-from rebair_sdk.evaluation import score_scene
+from rebair_sdk.evaluation.scoring import Scorer
 from rebair_sdk.images import read_picture
 from rebair_sdk.scenes import as_target, find_scenes
 
@@ -45,6 +45,6 @@ def test_weights_are_fp16_small_and_have_a_card():
 def test_a_denoiser_that_it_never_met_gains_and_is_not_harmed(shared):
     restorer = wrap(shared / "data/weights/dncnn_25_gray.pth")
     scenes = find_scenes(shared / "data/eval")[::5]
-    gains = [score_scene(restorer, scene, Degradation("noise:25")).gain for scene in scenes]
+    gains = [Scorer(restorer)(scene, Degradation("noise:25")).gain for scene in scenes]
     assert fmean(gains) > 0.3
     assert min(gains) > -0.1

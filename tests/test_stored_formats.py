@@ -11,22 +11,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from helpers import PaddedNet, small_addon
-from rebair_sdk import Match, Matcher, TrainConfig, train, wrap
+from helpers import PaddedNet, Shift, small_addon
+from rebair_sdk import TrainConfig, train, wrap
 from rebair_sdk.samples import LEFT
 from rebair_sdk.testing import photo
 
 STORED = sorted((Path(__file__).parent / "stored").glob("*/*"))
 ADDONS = {"pixels": ("pixels",), "features": ("post", "pre")}
-
-
-class Shift(Matcher):
-    """So that the stored output depends on the add-on alone."""
-
-    role = "precise"
-
-    def match(self, image, reference, hint):
-        return Match(torch.full_like(image[:, :2], 1.25), torch.full_like(image[:, :1], 0.5))
 
 
 def backbone():

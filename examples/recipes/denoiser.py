@@ -19,8 +19,9 @@ from torch import Tensor, nn
 
 from rebair_edsr.network import ResidualBlock
 from rebair_sdk import Degradation
+from rebair_sdk.muon import make_optimizers, set_rate
 from rebair_sdk.pixels import to_rgb, with_channels
-from rebair_sdk.training.muon import make_optimizers, set_rate
+from rebair_sdk.training.schedule import rate_at
 
 STEPS, RATE = 3000, 2e-3
 # The degradation and the number of channels.
@@ -56,9 +57,9 @@ if __name__ == "__main__":
     generator = np.random.default_rng(0)
     pairs = load_pairs(Path(os.environ.get("REBAIR_DATA", "../shared")) / "data", 2)
     model = Denoiser().to(memory_format=torch.channels_last)
-    optimizers = make_optimizers(model, RATE)
+    optimizers = make_optimizers(model.parameters())
     for step in range(STEPS):
-        set_rate(optimizers, RATE, step, STEPS)
+        set_rate(optimizers, rate_at(RATE, step, STEPS))
         crops = (damaged_pair(crop, generator) for crop in draw_batch(pairs, 2)[1].split(1))
         damaged, clean = map(torch.cat, zip(*crops, strict=True))
         with torch.autocast("cpu", torch.bfloat16):

@@ -20,7 +20,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_edsr.network import EDSR
-from rebair_sdk.training.muon import make_optimizers, set_rate
+from rebair_sdk.muon import make_optimizers, set_rate
+from rebair_sdk.training.schedule import rate_at
 
 CHANNELS, BLOCKS = 32, 12
 BATCH, CROP, RATE = 16, 32, 2e-3
@@ -83,10 +84,10 @@ def train(scale: int, steps: int, output: Path, start: Path | None, collapsed: f
         # An x2 model takes the first of the two enlarging steps of an x4 one.
         model.load_state_dict(in_units(load_file(start), 1 / 255), strict=False)
     model.to(memory_format=torch.channels_last)
-    optimizers = make_optimizers(model, RATE)
+    optimizers = make_optimizers(model.parameters())
     mean_loss = 0.0
     for step in range(steps):
-        set_rate(optimizers, RATE, step, steps)
+        set_rate(optimizers, rate_at(RATE, step, steps))
         small, sharp = draw_batch(pairs, scale)
         with torch.autocast("cpu", torch.bfloat16):
             restored = collapsed_forward(model, small) if step < collapsed * steps else model(small)

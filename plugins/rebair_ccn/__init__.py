@@ -17,6 +17,15 @@ def _load(weights: str | Path | None = None) -> Matcher:
     return CcnMatcher(weights)
 
 
+def _load_paper(weights: str | Path | None = None) -> Matcher:
+    from rebair_ccn.paper import PaperCcnMatcher
+
+    return PaperCcnMatcher(weights)
+
+
 @hookimpl
 def rebair_matchers() -> list[Offer[Matcher]]:
-    return [Offer("ccn", "robust; VGG-16 patches, shipped", _load, "BSD-3-Clause")]
+    return [
+        Offer("ccn", "robust; learned patches, shipped", _load, "BSD-3-Clause"),
+        Offer("ccn-paper", "robust; as published, and needs those weights", _load_paper),
+    ]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_ccn.network import STRIDE, Branch, load_branch
+from rebair_ccn.network import STRIDE, Branch, load_branches
 from rebair_ccn.search import best_patches, unit_cells
 from rebair_sdk import (
     Canvas,
@@ -17,13 +17,12 @@ from rebair_sdk import (
     Size,
     inside,
     pixel_grid,
-    read_weights,
     reduce,
     sample,
     size_of,
 )
 
-WEIGHTS = Path(__file__).parent / "weights" / "ccn-imagenet.safetensors"
+WEIGHTS = Path(__file__).parent / "weights" / "ccn.safetensors"
 
 
 def _shrink(scale: int) -> int:
@@ -58,15 +57,10 @@ class CcnMatcher(Matcher):
 
     def __init__(self, weights: str | Path | None = None) -> None:
         super().__init__()
-        # Trained branches match a soft image with a sharp reference; ImageNet's cannot.
+        # Softened pictures are matched at a lower size, in half the time. That was measured only
+        # with the shipped weights, so others see the reference as they were trained to.
         self.softens = weights is None
-        if weights is None:
-            self.for_image = self.for_reference = load_branch(read_weights(WEIGHTS), "", WEIGHTS)
-        else:
-            published = read_weights(weights)
-            self.for_image, self.for_reference = (
-                load_branch(published, f"feature_extraction_image{n}.", weights) for n in (1, 2)
-            )
+        self.for_image, self.for_reference = load_branches(weights or WEIGHTS)
 
     def prepare_image(self, image: Tensor, scale: int) -> _Picture:
         return _Picture(image, scale if self.softens else 1, self.for_image)

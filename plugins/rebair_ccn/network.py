@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk import RebairError, Weights
+from rebair_sdk import RebairError, Weights, read_weights
 
 STRIDE = 4
 
@@ -34,7 +34,14 @@ class Branch(nn.Module):
         return self.conv3_1(x)
 
 
-def load_branch(weights: Weights, prefix: str, path: str | Path) -> Branch:
+def load_branches(path: str | Path) -> tuple[Branch, Branch]:
+    """For the image and for the reference, from a file in the published layout."""
+    weights = read_weights(path)
+    first, second = (_load_branch(weights, f"feature_extraction_image{n}.", path) for n in (1, 2))
+    return first, second
+
+
+def _load_branch(weights: Weights, prefix: str, path: str | Path) -> Branch:
     """From the names that start with `prefix`. Without `mean` and `std`, they are ImageNet's."""
     branch = Branch()
     own = {

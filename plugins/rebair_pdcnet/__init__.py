@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,4 +23,8 @@ def _load(weights: str | Path | None = None, mode: str = "direct") -> Matcher:
 
 @hookimpl
 def rebair_matchers() -> list[Offer[Matcher]]:
-    return [Offer("pdcnet", "precise; needs its published weights", _load, _LICENCE)]
+    twice = partial(_load, mode="homography")
+    return [
+        Offer("pdcnet", "precise; needs its published weights", _load, _LICENCE),
+        Offer("pdcnet-homography", "precise; pdcnet in two passes", twice, _LICENCE),
+    ]

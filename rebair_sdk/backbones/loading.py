@@ -43,7 +43,11 @@ def load_backbone(
             spec = describe(model, plugin, **settings)
         name, tensors = spec.architecture, chain(spec.module.parameters(), spec.module.buffers())
         home = next((tensor.device for tensor in tensors), torch.device("cpu"))
-    if split != "auto":
+    if split == "features" and spec.split is None:
+        raise RebairError(
+            f"No plugin knows where to split {name}: name its last layer as the split."
+        )
+    if split not in ("auto", "features"):
         spec = replace(spec, split=None if split == "image" else split)
     backbone = Backbone(spec, name, checked_device(home if device == "auto" else device), settings)
     if split not in ("auto", "image"):

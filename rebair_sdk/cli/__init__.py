@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from rebair_sdk.cli import demo, evaluate, new_plugin, plugins, restore, train
+from rebair_sdk.cli import degrade, demo, evaluate, new_plugin, plugins, restore, train
 from rebair_sdk.cli.terminal import complain
 from rebair_sdk.errors import RebairError
 
@@ -20,6 +20,7 @@ app.command("demo")(demo.demo)
 app.command("restore")(restore.restore)
 app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
+app.command("degrade")(degrade.degrade)
 app.command("plugins")(plugins.plugins)
 app.command("new-plugin")(new_plugin.new_plugin)
 

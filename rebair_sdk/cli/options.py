@@ -30,7 +30,12 @@ Settings = Annotated[
     Option("--set", help="What the checkpoint lacks, such as res_scale=0.1; may be repeated."),
 ]
 Plugin = Annotated[str | None, Option(help="The plugin to load the backbone, if several could.")]
-DEGRADATION_HELP = "Steps such as bicubic, noise:25 or blur:1,bicubic,jpeg:60-90."
+Seed = Annotated[int, Option(min=0, help="Of the damage.")]
+DEGRADATION_HELP = (
+    "Steps such as bicubic, noise:25 or blur:1,bicubic,jpeg:60-90; real-world; "
+    "div2k-c, div2k-mc or one of their corruptions, such as GaussianNoise."
+)
+LAYOUT_HELP = "auto, scenes, pairs, cufed5, cufed5-single, cufed, wr-sr, lmr, lmr-train or div2k-c."
 
 
 def wrapped(

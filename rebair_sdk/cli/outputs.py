@@ -1,4 +1,4 @@
-"""Naming the files that `rebair restore` writes, so that none replaces another by accident."""
+"""Naming the files that commands write, so that none replaces another by accident."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,11 +17,17 @@ class Job(NamedTuple):
 
 
 def plan_outputs(
-    inputs: Sequence[Path], references: Sequence[Path], output: Path, compare: bool, overwrite: bool
+    inputs: Sequence[Path],
+    references: Sequence[Path],
+    output: Path,
+    compare: bool,
+    overwrite: bool,
+    is_folder: bool = False,
 ) -> list[Job]:
     sources = list(dict.fromkeys(file for path in inputs for file in expand_folder(path)))
     one_file = len(inputs) == 1 and not inputs[0].is_dir()
-    if not output.is_dir() and (output.suffix.lower() in SUFFIXES or (one_file and output.suffix)):
+    is_folder = is_folder or output.is_dir()
+    if not is_folder and (output.suffix.lower() in SUFFIXES or (one_file and output.suffix)):
         check_output_name(output)
         if len(sources) > 1:
             raise RebairError(

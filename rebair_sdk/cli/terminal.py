@@ -15,8 +15,9 @@ def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def say(text: str) -> None:
-    console().print(_printable(text), soft_wrap=True)
+def say(*lines: str) -> None:
+    """In one write, so that other processes' lines do not come between."""
+    console().print("\n".join(map(_printable, lines)), soft_wrap=True)
 
 
 def complain(text: str) -> None:
@@ -36,7 +37,7 @@ def show_table(
     console().print(table)
 
 
-def progress_bar() -> Progress:
+def progress_bar(shown: bool = True) -> Progress:
     """Shown only on a terminal."""
     screen = console(stderr=True)
     return Progress(
@@ -46,5 +47,5 @@ def progress_bar() -> Progress:
         TimeRemainingColumn(),
         console=screen,
         transient=True,
-        disable=not screen.is_terminal,
+        disable=not (shown and screen.is_terminal),
     )

@@ -29,10 +29,19 @@ def train(
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
     steps: Annotated[int | None, Option(help="Overrides the config's.")] = None,
     degradation: Annotated[str | None, Option(help=options.DEGRADATION_HELP)] = None,
+    scales: Annotated[
+        list[float] | None, Option("--scale", help="If not the backbone's; may be repeated.")
+    ] = None,
+    layout: Annotated[str | None, Option(help=options.LAYOUT_HELP)] = None,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Write curves and pictures in the add-on's folder.")
+    ] = False,
     addon: Annotated[
         str | None, Option(help="Start from a saved add-on, or from the shipped one (auto).")
     ] = None,
-    split: Annotated[str, Option(help="auto, image, or the model's last layer.")] = "auto",
+    split: Annotated[
+        str, Option(help="auto, image, features, or the model's last layer.")
+    ] = "auto",
     matchers: options.Matchers = None,
     settings: options.Settings = None,
     plugin: options.Plugin = None,
@@ -43,29 +52,38 @@ def train(
     import torch
 
     run = rebair_sdk.TrainConfig.from_toml(config) if config else rebair_sdk.TrainConfig()
-    overrides = {
-        k: v for k, v in {"steps": steps, "degradation": degradation}.items() if v is not None
+    given = {
+        "steps": steps,
+        "degradation": degradation,
+        "scales": scales or None,
+        "layout": layout,
+        "tensorboard": tensorboard or None,
     }
-    run = rebair_sdk.TrainConfig(**{**dict(run), **overrides})
+    run = run.but(**{name: value for name, value in given.items() if value is not None})
     torch.manual_seed(run.seed)
-    start = addon or run.addon or rebair_sdk.AddonConfig()
-    restorer = options.wrapped(
-        backbone,
-        start,
-        matchers,
-        settings,
-        plugin=plugin,
-        split=split,
-        precision=precision,
-        device=device,
-    )
-    try:
-        with progress_bar() as bar:
-            display = _Display(bar)
-            last = rebair_sdk.train(restorer, data, output, run, on_progress=display.show)
-    except KeyboardInterrupt:
-        complain(f"Stopped. The work so far is in {output}: run the same command to go on.")
-        raise Exit(130) from None
+    with rebair_sdk.join_processes(device) as processes:
+        restorer = options.wrapped(
+            backbone,
+            addon or run.addon or rebair_sdk.AddonConfig(),
+            matchers,
+            settings,
+            plugin=plugin,
+            split=split,
+            precision=precision,
+            device=device,
+        )
+        try:
+            with progress_bar(processes.leads) as bar:
+                show = _Display(bar).show if processes.leads else lambda progress: None
+                last = rebair_sdk.train(
+                    restorer, data, output, run, on_progress=show, processes=processes
+                )
+        except KeyboardInterrupt:
+            if processes.leads:
+                complain(f"Stopped. The work so far is in {output}: run the same command to go on.")
+            raise Exit(130) from None
+    if not processes.leads:
+        return
     if last.loss is None:
         say(f"{output} has had its {last.done} steps already: raise --steps to train further.")
     else:

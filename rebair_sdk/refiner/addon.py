@@ -1,6 +1,6 @@
 """The stages in sequence."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -31,12 +31,28 @@ class Addon(nn.Module):
         self.config, self.feature_channels = config, feature_channels
         self.stages = nn.ModuleList(Stage(stage, feature_channels) for stage in config.stages)
 
-    def forward(self, draft: Draft, find_sources: FindSources, precision: Precision) -> Refined:
+    def with_features(self, channels: int) -> "Addon":
+        """An image-space add-on plus feature paths, which change nothing until it is trained."""
+        with torch.random.fork_rng(devices=[]):
+            grown = Addon(self.config, channels)
+        grown.load_state_dict(self.state_dict(), strict=False)
+        return grown
+
+    def forward(
+        self,
+        draft: Draft,
+        find_sources: FindSources,
+        precision: Precision,
+        only: Collection[int] | None = None,
+    ) -> Refined:
+        """With `only`, the other stages are left out."""
         image, tap = draft.restored, draft.tap
         # Kept apart, because the decoder gets the sum of all changes to the features.
         pixels, changes = image, torch.zeros((), device=image.device)
         usage = changes
         for index, (stage, config) in enumerate(zip(self.stages, self.config.stages, strict=True)):
+            if only is not None and index not in only:
+                continue
             against = draft.enlarged if config.match_against == "input" else image
             sources = find_sources(index, against.detach())
             with computing_in(precision, image.device):

@@ -23,6 +23,8 @@ class Source(NamedTuple):
     """N x 2 x H x W: where each pixel lies in the reference. None once it has been warped."""
     confidence: Tensor
     """N x 1 x H x W in 0..1."""
+    cut: bool = False
+    """The reference is used whole, so that no crop's result depends on the others in its batch."""
 
     def warped(self) -> Tensor:
         return self.reference if self.points is None else sample(self.reference, self.points)
@@ -31,11 +33,15 @@ class Source(NamedTuple):
         size = round_up(size_of(self.confidence), multiple)
         if self.points is None:
             return Source(pad_to(self.reference, size), None, pad_to(self.confidence, size))
-        return Source(self.reference, pad_to(self.points, size), pad_to(self.confidence, size))
+        return self._replace(
+            points=pad_to(self.points, size), confidence=pad_to(self.confidence, size)
+        )
 
     def used_part(self, multiple: int) -> tuple[Tensor, Tensor]:
         """The box of the reference that is pointed at, and the points within it."""
         assert self.points is not None
+        if self.cut:
+            return pad_to(self.reference, round_up(size_of(self.reference), multiple)), self.points
         used = self.points.movedim(1, -1)[self.confidence[:, 0] > 0]
         if not len(used):
             used = torch.zeros(1, 2)

@@ -1,34 +1,62 @@
 """The settings of a training run."""
 
 import tomllib
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
+from rebair_sdk.checks import LARGEST_SCALE
 from rebair_sdk.config import AddonConfig, Config, complaint
 from rebair_sdk.degradations import Degradation
 from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.files import PathLike, existing_file
 
 
+class Phase(Config):
+    """A part of a run in which only some stages run and learn."""
+
+    stages: Annotated[tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1)]
+    """Counted from 1."""
+    steps: int = Field(ge=1)
+    learning_rate: float | None = Field(None, gt=0, le=1)
+
+
 class TrainConfig(Config):
     """docs/training.md explains each field."""
 
     steps: int = Field(3000, ge=1)
+    phases: tuple[Phase, ...] = ()
     batch_size: int = Field(16, ge=1, le=1024)
+    accumulate: int = Field(1, ge=1, le=1024)
     crop: int = Field(64, ge=16, le=1024)
+    optimizer: Literal["muon", "adam"] = "muon"
     learning_rate: float = Field(2e-3, gt=0, le=1)
     loss: Literal["rmse", "l1"] = "rmse"
     seed: int = Field(0, ge=0, lt=2**63)
+    layout: str = "auto"
     degradation: str = "bicubic"
+    scales: tuple[Annotated[float, Field(ge=1, le=LARGEST_SCALE)], ...] = ()
+    live_matching: bool = False
     variants: int = Field(1, ge=1, le=100)
     longest_side: int = Field(640, ge=32)
     max_references: int = Field(3, ge=1, le=16)
+    spoil_references: bool = True
     unrelated_share: float = Field(0.2, ge=0, le=1)
     validation_share: float = Field(0.1, ge=0, le=0.5)
     validate_every: int = Field(500, ge=1)
+    save_every: int | None = Field(None, ge=1)
+    tensorboard: bool = False
     addon: AddonConfig | None = None
     """The new add-on that `rebair train` makes. `train` trains the one that it is given."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_up_phases(cls, fields: Any) -> Any:
+        if isinstance(fields, Mapping) and fields.get("phases") and "steps" not in fields:
+            phases = cls.model_validate({"phases": fields["phases"], "steps": 1}).phases
+            return {**fields, "steps": sum(phase.steps for phase in phases)}
+        return fields
 
     @field_validator("degradation")
     @classmethod
@@ -53,3 +81,7 @@ class TrainConfig(Config):
             raise RebairError(
                 f"The config {path} has a bad value at {complaint(error)}."
             ) from error
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some fields changed, and checked."""
+        return type(self)(**{**dict(self), **changes})

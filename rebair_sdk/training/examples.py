@@ -11,42 +11,28 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.config import StageConfig
-from rebair_sdk.errors import RebairError
 from rebair_sdk.files import write_bytes
-from rebair_sdk.images import read_picture
 from rebair_sdk.matching.geometry import inside
-from rebair_sdk.pixels import pad_to, resize, scaled, size_of, to_bytes, to_grey, to_rgb
+from rebair_sdk.pixels import pad_to, resize, size_of, to_bytes, to_grey, to_rgb
 from rebair_sdk.placement import TileMatching, place
 from rebair_sdk.references import Photo
 from rebair_sdk.refiner.alignment import Source
 from rebair_sdk.restorer import Restorer
-from rebair_sdk.scenes import as_target
 from rebair_sdk.tiling import Region
-from rebair_sdk.training import synthesis
 from rebair_sdk.training.config import TrainConfig
-from rebair_sdk.training.plan import Job, Plan
+from rebair_sdk.training.jobs import Job
+from rebair_sdk.training.photos import in_input, load_photos
+from rebair_sdk.training.plan import Plan
 
 INTEREST_CELL = 16
-_SMALLEST_SIDE, _NEVER_SHRUNK_BELOW = 32, 128
-
-
-def read_training_photo(path: Path) -> Tensor:
-    photo = to_rgb(read_picture(path).colour)
-    if min(size_of(photo)) < _SMALLEST_SIDE:
-        raise RebairError(
-            f"{path} is too small to train on: its sides need {_SMALLEST_SIDE} pixels."
-        )
-    return photo
 
 
 @torch.no_grad()
 def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, path: Path) -> None:
     assert restorer.addon
-    random, backbone = np.random.default_rng(plan.seed), job.backbone
-    photo, references = _photos(plan, config, random)
-    target = as_target(photo, backbone.scale, backbone.spec.channels)
-    image = job.degradation(target, backbone.scale, random).to(restorer.device)
-    restored, size = to_rgb(backbone(image)), size_of(target)
+    image, target, references = load_photos(plan, job, config, config.longest_side)
+    image, size = image.to(restorer.device), size_of(target)
+    restored = to_rgb(resize(job.backbone(image, size), size))
     against = {"result": restored, "input": to_rgb(resize(image, size))}
     placements = place([Photo(r) for r in references], restored, grey=image.shape[1] == 1)
     matching = TileMatching(
@@ -54,7 +40,7 @@ def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, 
         placements,
         restored,
         Region(0, 0, *size),
-        backbone.scale,
+        job.scale,
         restorer.precision,
     )
 
@@ -77,33 +63,6 @@ def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, 
         path,
         safetensors.torch.save({k: v[0].cpu().contiguous() for k, v in tensors.items()}, facts),
     )
-
-
-def _photos(
-    plan: Plan, config: TrainConfig, random: np.random.Generator
-) -> tuple[Tensor, list[Tensor]]:
-    """The target, and its references with the unrelated one last."""
-    zoom = random.uniform(0.65, 0.95) if plan.variant else 1.0
-
-    def load(path: Path) -> Tensor:
-        photo = read_training_photo(path)
-        size = size_of(photo)
-        factor = max(
-            zoom * min(1, config.longest_side / max(size)), min(1, _NEVER_SHRUNK_BELOW / min(size))
-        )
-        return resize(photo, scaled(size, factor))
-
-    target = load(plan.target)
-    stranger = load(plan.stranger) if plan.stranger else target.flip(1, 2, 3)
-    references = [load(path) for path in plan.views]
-    if not plan.validates:
-        references = [synthesis.roughened(reference, stranger, random) for reference in references]
-    if not references:
-        count = min(1 + int(random.random() < 0.3), config.max_references)
-        references = [synthesis.another_view(target, stranger, random) for _ in range(count)]
-        # Resampled, so that the target's grain is not simply that of its references.
-        target = resize(target, scaled(size_of(target), random.uniform(0.8, 1)))
-    return target, [*references, stranger] if plan.matches_stranger else references
 
 
 def _stored(source: Source, stage: StageConfig) -> dict[str, Tensor]:
@@ -131,8 +90,8 @@ class Example:
         self.whole = Region(0, 0, *size_of(self._tensors["target"]))
 
     def images(self, region: Region) -> Sequence[Tensor]:
-        """Input, backbone's output and target. The region's edges are multiples of the scale."""
-        small, tensors = Region(*(n // self.job.backbone.scale for n in region)), self._tensors
+        """Input, backbone's output and target. The region's edges are on the job's grid."""
+        small, tensors = in_input(region, self.job.scale), self._tensors
         return (
             small.of(tensors["input"]),
             region.of(tensors["restored"]),

@@ -4,34 +4,45 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.optim import Optimizer
 
 from rebair_sdk import addon_files
-from rebair_sdk.backbones.loading import load_backbone
-from rebair_sdk.degradations import Degradation
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike
+from rebair_sdk.layouts import check_one_damage, read_scenes
 from rebair_sdk.metrics import psnr
-from rebair_sdk.refiner.addon import Addon, Refined
+from rebair_sdk.processes import ALONE, Processes
 from rebair_sdk.restorer import Restorer
-from rebair_sdk.scenes import Scene, find_scenes
-from rebair_sdk.training.batches import Batch, Batches, Sample, collate
+from rebair_sdk.training.batch import Feed
+from rebair_sdk.training.board import MOST_PICTURES, Board
+from rebair_sdk.training.cache import load_examples, matcher_settings
+from rebair_sdk.training.cached_feed import CachedFeed
 from rebair_sdk.training.checkpoint import Checkpoint
 from rebair_sdk.training.config import TrainConfig
-from rebair_sdk.training.examples import Example, make_example, read_training_photo
-from rebair_sdk.training.muon import make_optimizers, set_rate
-from rebair_sdk.training.plan import Job, Task, digest, digest_photos, plan_examples
+from rebair_sdk.training.jobs import Task, make_jobs
+from rebair_sdk.training.learner import Learner
+from rebair_sdk.training.live_feed import LiveFeed
+from rebair_sdk.training.plan import Planner, digest, digest_photos
 from rebair_sdk.training.progress import Progress, stop_requests
+from rebair_sdk.training.schedule import Schedule
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
-_UNRELATED_PENALTY = 0.002
-_MAY_CHANGE_ON_RESUME = {"steps", "validate_every", "addon"}
+_MAY_CHANGE_ON_RESUME = {
+    "steps",
+    "accumulate",
+    "layout",
+    "validate_every",
+    "save_every",
+    "tensorboard",
+    "addon",
+}
+OnProgress = Callable[[Progress], None]
 
 
 def train(
@@ -42,28 +53,32 @@ def train(
     *,
     also: Sequence[Task] = (),
     cache: PathLike | None = None,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
+    on_progress: OnProgress = lambda progress: None,
+    processes: Processes = ALONE,
 ) -> Progress:
     """Train the restorer's add-on in place and save it in `output`, resuming a run found there.
 
     Args:
-        data: Folders that hold a subfolder for each scene, loose photos, or both.
+        data: Folders of scenes and loose photos, or in another layout of docs/data.md.
         also: Further backbones to train behind, which makes an image-space add-on more general.
         cache: Where to keep matched examples for other runs. By default they are kept in
             `output` until the run ends.
         on_progress: Called after each example and each step.
+        processes: From `join_processes`. Each takes `batch_size` crops, and the first one saves.
 
     Ctrl-C saves the run, then raises `KeyboardInterrupt`.
     """
     folders = [data] if isinstance(data, str | os.PathLike) else data
-    scenes = [scene for folder in folders for scene in find_scenes(folder)]
-    run = _Run(restorer, scenes, Path(output).expanduser(), config or TrainConfig(), also)
-    own_cache = run.output / ".examples"
-    progress = Progress("training", run.step, run.config.steps)
-    if run.step < run.config.steps:
-        examples = run.load_examples(Path(cache).expanduser() if cache else own_cache, on_progress)
-        with torch.enable_grad():
-            progress = run.optimise(*examples, on_progress)
+    output, config = Path(output).expanduser(), config or TrainConfig()
+    run, own_cache = _Run(restorer, folders, output, config, also, processes), output / ".examples"
+    progress = Progress("training", run.step, config.steps)
+    if run.step < config.steps:
+        with ExitStack() as stack, torch.enable_grad():
+            if config.tensorboard and processes.leads:
+                run.board = stack.enter_context(closing(Board(output, run.step)))
+            feed = run.feed(Path(cache).expanduser() if cache else own_cache, stack, on_progress)
+            progress = run.optimise(feed, on_progress)
+    processes.wait()
     shutil.rmtree(own_cache, ignore_errors=True)
     return progress
 
@@ -72,90 +87,105 @@ class _Run:
     def __init__(
         self,
         restorer: Restorer,
-        scenes: list[Scene],
+        folders: Sequence[PathLike],
         output: Path,
         config: TrainConfig,
         also: Sequence[Task],
+        processes: Processes,
     ) -> None:
         if restorer.addon is None:
             raise RebairError(
                 "There is no add-on to train: wrap the model with addon=AddonConfig()."
             )
-        if restorer.precision == "fp16":
-            raise RebairError("Gradients are too small for fp16: train in bf16 or fp32.")
         if config.addon and config.addon.stages != restorer.addon.config.stages:
             raise RebairError("The config describes another add-on than the one being trained.")
-        self.restorer, self.scenes, self.output, self.config = restorer, scenes, output, config
-        self.addon: Addon = restorer.addon
-        self.jobs = _jobs(restorer, config, also)
-        self.photo_digests = digest_photos(scenes)
-        self.optimizers: list[Optimizer] = make_optimizers(self.addon, config.learning_rate)
-        self.checkpoint = Checkpoint(output, self._identity(), self.addon, self.optimizers)
-        addon_files.check_can_hold_addon(output)
-        if (output / addon_files.WEIGHTS).exists() and not self.checkpoint.path.exists():
-            raise RebairError(
-                f"{output} holds an add-on but no run to resume: train into a new folder."
-            )
-        self.step = self.checkpoint.resume()
+        self.restorer, self.addon, self.output = restorer, restorer.addon, output
+        self.config, self.processes = config, processes
+        self.board: Board | None = None
+        self.crops = config.batch_size * config.accumulate * processes.count
+        self.schedule = Schedule(config, len(self.addon.stages))
+        self.jobs = make_jobs(restorer, config, also)
+        self.scenes = [
+            s for f in folders for s in read_scenes(f, config.layout, self.jobs[0].scale)
+        ]
+        check_one_damage(self.scenes, config.degradation)
+        all_pairs = all(scene.damaged for scene in self.scenes)
+        for job in self.jobs:
+            if not (all_pairs and job.takes_pairs):
+                job.degradation.check_damages(job.scale, job.backbone.name)
+        # LMR's matches would fill terabytes.
+        self.is_live = config.live_matching or any(scene.centres for scene in self.scenes)
+        self.digests = digest_photos(self.scenes, quickly=self.is_live)
+        self.learner = Learner(self.addon, restorer.precision, config, processes)
+        self.checkpoint = Checkpoint(output, self._identity(), self.learner)
+        self.step = self.checkpoint.resume(processes)
 
-    def load_examples(
-        self, cache: Path, on_progress: Callable[[Progress], None]
-    ) -> tuple[list[Example], list[Example]]:
-        """Those to train on and those to validate on, each made unless the cache has it."""
-        config, stages = self.config, self.addon.config.stages
-        shared = (
-            self._matchers(),
-            [(stage.match_against, stage.alignment == "pixels") for stage in stages],
-            (config.longest_side, config.max_references),
+    def feed(self, cache: Path, stack: ExitStack, on_progress: OnProgress) -> Feed:
+        restorer, config, jobs = self.restorer, self.config, self.jobs
+        planner = Planner(self.scenes, jobs, config)
+        if self.is_live:
+            readers = stack.enter_context(ThreadPoolExecutor(min(config.batch_size, 8)))
+            return LiveFeed(restorer, planner, jobs, config, readers)
+        training = planner.each_photo()
+        plans = training + planner.validation()
+        examples = load_examples(
+            restorer, plans, jobs, config, self.digests, cache, self.processes, on_progress
         )
-        contexts = [repr((shared, _describe(job))) for job in self.jobs]
-        plans = plan_examples(self.scenes, self.jobs, config)
-        paths = [cache / plan.file_name(self.photo_digests, contexts[plan.job]) for plan in plans]
-        if not all(path.exists() for path in paths):
-            # A bad photo is better found now than an hour in.
-            for photo in self.photo_digests:
-                read_training_photo(photo)
-        training: list[Example] = []
-        validation: list[Example] = []
-        for number, (plan, path) in enumerate(zip(plans, paths, strict=True), 1):
-            if not path.exists():
-                make_example(plan, self.jobs[plan.job], self.restorer, config, path)
-            (validation if plan.validates else training).append(Example(path, self.jobs[plan.job]))
-            on_progress(Progress("matching", number, len(plans)))
-        return training, validation
+        count, stages = len(training), len(self.addon.stages)
+        return CachedFeed(examples[:count], examples[count:], stages, self.crops, config)
 
-    def optimise(
-        self,
-        training: list[Example],
-        validation: list[Example],
-        on_progress: Callable[[Progress], None],
-    ) -> Progress:
-        config = self.config
-        batches = Batches(training, len(self.addon.stages), config)
-        self.checkpoint.save(self.step)
+    def optimise(self, feed: Feed, on_progress: OnProgress) -> Progress:
+        config, processes, size = self.config, self.processes, self.config.batch_size
+        parts = processes.share([slice(n, n + size) for n in range(0, self.crops, size)])
+        if processes.leads:
+            self.checkpoint.save(self.step)
         saved_at, gain = time.monotonic(), None
         with stop_requests() as stop:
             while True:
-                loss = self._take_step(batches[self.step])
+                lesson = self.schedule[self.step]
+                own_loss = self.learner.learn(feed.batches(self.step, parts), lesson, self.step)
+                self.step += 1
                 finished = self.step == config.steps
-                if validation and (finished or self.step % config.validate_every == 0):
-                    gain = fmean(self._gain(example) for example in validation)
-                progress = Progress("training", self.step, config.steps, loss, gain)
+                if feed.validation and (finished or self.step % config.validate_every == 0):
+                    gain = self._validate(feed, lesson.stages)
+                loss = fmean(processes.gather(own_loss))
+                progress = Progress("training", self.step, config.steps, loss, gain, lesson.rate)
+                if self.board:
+                    self.board.add_step(progress)
                 on_progress(progress)
-                stopping = stop.is_set()
-                overdue = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-                if finished or stopping or overdue:
+                stopping = any(processes.gather(stop.is_set()))
+                due = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+                if config.save_every:
+                    due = self.step % config.save_every == 0
+                if (finished or stopping or due) and processes.leads:
                     self._save(progress)
                     saved_at = time.monotonic()
                 if finished:
                     return progress
                 if stopping:
+                    # torchrun ends all processes as soon as one has left.
+                    processes.wait()
                     raise KeyboardInterrupt
+
+    @torch.no_grad()
+    def _validate(self, feed: Feed, stages: frozenset[int]) -> float:
+        def gain_on(number: int) -> float:
+            batch = feed.validation[number]()
+            draft, refined = batch.through(self.addon, self.restorer.precision, stages)
+            if self.board and number < MOST_PICTURES * self.processes.count:
+                pictures = draft.enlarged, draft.restored, refined.image, batch.target
+                self.board.add_pictures(number, pictures, self.step)
+            return psnr(refined.image, batch.target) - psnr(draft.restored, batch.target)
+
+        gain = fmean(self.processes.map(gain_on, range(len(feed.validation))))
+        if self.board:
+            self.board.add_gain(gain, self.step)
+        return gain
 
     def _save(self, progress: Progress) -> None:
         notes = {
-            "Data": f"{len(self.photo_digests)} photos of {len(self.scenes)} scenes",
-            "Degradation": self.config.degradation,
+            "Data": f"{len(self.digests)} photos of {len(self.scenes)} scenes",
+            "Degradation": "given" if self.scenes[0].damaged else self.config.degradation,
             "Steps": f"{self.step} of {self.config.steps}",
         }
         if progress.gain is not None:
@@ -164,69 +194,17 @@ class _Run:
         # Last, so that a run never counts as further along than the add-on beside it.
         self.checkpoint.save(self.step)
 
-    def _take_step(self, batch: Batch) -> float:
-        set_rate(self.optimizers, self.config.learning_rate, self.step, self.config.steps)
-        loss = _loss(batch.through(self.addon, self.restorer.precision), batch, self.config)
-        self.addon.zero_grad()
-        loss.backward()
-        if not torch.nn.utils.clip_grad_norm_(
-            self.addon.parameters(), 1.0, foreach=True
-        ).isfinite():
-            raise RebairError(
-                f"Training diverged at step {self.step + 1}: lower learning_rate, or use fp32."
-            )
-        for optimizer in self.optimizers:
-            optimizer.step()
-        self.step += 1
-        return loss.item()
-
-    @torch.no_grad()
-    def _gain(self, example: Example) -> float:
-        whole = Sample(example, example.whole, range(example.related))
-        batch = collate([whole], len(self.addon.stages))
-        refined = batch.through(self.addon, self.restorer.precision)
-        return psnr(refined.image, batch.target) - psnr(batch.restored, batch.target)
-
-    def _matchers(self) -> tuple[str, ...]:
-        return tuple(matcher.label + matcher.options for matcher in self.restorer.matchers)
-
     def _identity(self) -> dict[str, Any]:
         manifest = addon_files.describe(
             self.addon, self.restorer.backbone, self.restorer.matcher_names
         )
+        others = [[*job.describe(), job.weight] for job in self.jobs if not job.takes_pairs]
         return {
-            "backbone": [[*_describe(job), job.weight] for job in self.jobs[1:]]
-            + [manifest.backbone.weights],
+            "backbone": [*others, manifest.backbone.weights],
             "add-on": manifest.model_dump(mode="json", include={"addon", "feature_channels"}),
-            "set of matchers": list(self._matchers()),
-            "set of photos": digest("".join(sorted(self.photo_digests.values()))),
+            "set of matchers": list(matcher_settings(self.restorer)),
             **self.config.model_dump(mode="json", exclude=_MAY_CHANGE_ON_RESUME),
+            "set of photos": digest("".join(sorted(self.digests.values()))),
+            "batch_size": self.crops,
+            "number of steps, which sets where its phases start": self.schedule.starts,
         }
-
-
-def _jobs(restorer: Restorer, config: TrainConfig, also: Sequence[Task]) -> list[Job]:
-    if also and restorer.addon and restorer.addon.feature_channels:
-        raise RebairError('Only an add-on with split="image" can train behind several backbones.')
-    jobs = [Job(restorer.backbone, Degradation(config.degradation), 1.0)]
-    for task in also:
-        backbone = load_backbone(task.model, device=restorer.device)
-        jobs.append(Job(backbone, Degradation(task.degradation), task.weight))
-    for job in jobs:
-        job.degradation.check_damages(job.backbone.scale, job.backbone.name)
-    return jobs
-
-
-def _describe(job: Job) -> tuple[str, int, str]:
-    backbone = job.backbone
-    damage = job.degradation.text + (" in grey" if backbone.spec.channels == 1 else "")
-    return backbone.fingerprint().weights, backbone.scale, damage
-
-
-def _loss(refined: Refined, batch: Batch, config: TrainConfig) -> Tensor:
-    error = refined.image - batch.target
-    if config.loss == "l1":
-        fit = error.abs().mean()
-    else:
-        fit = (error.square().mean((1, 2, 3)) + 1e-6).sqrt().mean()
-    # The add-on could attend to a stranger and then ignore it, and `usage` would mislead.
-    return fit + _UNRELATED_PENALTY * (refined.usage.mean((2, 3)) * batch.unrelated).sum(1).mean()

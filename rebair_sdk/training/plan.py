@@ -5,40 +5,25 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.degradations import Degradation
 from rebair_sdk.files import existing_file
 from rebair_sdk.scenes import Scene
 from rebair_sdk.training.config import TrainConfig
+from rebair_sdk.training.jobs import Job
+
+Random = np.random.Generator
 
 _MOST_VALIDATION_SCENES = 24
 _FEWEST_SCENES_TO_HOLD_OUT = 3
-
-
-class Task(NamedTuple):
-    """A further backbone to train an image-space add-on behind."""
-
-    model: Any
-    """Anything that `wrap` takes."""
-    degradation: str = "bicubic"
-    weight: float = 1.0
-    """Its share of the examples, where the restorer's own backbone has 1."""
-
-
-class Job(NamedTuple):
-    backbone: Backbone
-    degradation: Degradation
-    weight: float
 
 
 @dataclass(frozen=True)
 class Plan:
     """One example: a target, damaged and restored, with its references matched."""
 
+    scene: Scene
     target: Path
     views: tuple[Path, ...]
     """Other photos of the scene. With none, they are synthesised."""
@@ -53,61 +38,86 @@ class Plan:
 
     def file_name(self, digests: dict[Path, str], context: str) -> str:
         """Changes with anything that changes the example, and not with where the photos are."""
-        photos = [digests[path] for path in (self.target, *self.views, self.stranger) if path]
+        files = self.target, *self.views, self.stranger, self.scene.damaged
+        photos = [digests[path] for path in files if path]
         facts = (photos, self.matches_stranger, self.variant, self.validates, self.seed, context)
         return f"{digest(repr(facts))}.safetensors"
 
 
 def digest(content: str | bytes) -> str:
-    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[
-        :24
-    ]
+    content = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    return hashlib.sha256(content).hexdigest()[:24]
 
 
-def digest_photos(scenes: Sequence[Scene]) -> dict[Path, str]:
-    return {
-        p: digest(existing_file(p, "image").read_bytes()) for scene in scenes for p in scene.photos
-    }
+def digest_photos(scenes: Sequence[Scene], quickly: bool) -> dict[Path, str]:
+    """By content, or `quickly` by name and size, since reading a large set takes an hour."""
+
+    def of(path: Path) -> str:
+        existing_file(path, "image")
+        return digest(f"{path.name} {path.stat().st_size}" if quickly else path.read_bytes())
+
+    return {path: of(path) for path in dict.fromkeys(p for scene in scenes for p in scene.files)}
 
 
-def hold_out(scenes: Sequence[Scene], share: float) -> list[Scene]:
-    """The scenes to validate on: real ones before loose photos, in an order that names decide."""
-    if len(scenes) < _FEWEST_SCENES_TO_HOLD_OUT:
-        return []
+def split_scenes(scenes: Sequence[Scene], share: float) -> tuple[list[Scene], list[Scene]]:
+    """Those to train on and those to validate on, which share no photo.
+
+    Real scenes are held out before loose photos, in an order that names decide.
+    """
     ranked = sorted(scenes, key=lambda scene: (len(scene.photos) == 1, digest(scene.name)))
-    return ranked[: min(math.ceil(share * len(scenes)), _MOST_VALIDATION_SCENES)]
+    held_out = ranked[: min(math.ceil(share * len(scenes)), _MOST_VALIDATION_SCENES)]
+    unseen = {photo for scene in held_out for photo in scene.photos}
+    training = [scene for scene in scenes if unseen.isdisjoint(scene.photos)]
+    if len(scenes) < _FEWEST_SCENES_TO_HOLD_OUT or not training:
+        return list(scenes), []
+    return training, held_out
 
 
-def plan_examples(scenes: Sequence[Scene], jobs: Sequence[Job], config: TrainConfig) -> list[Plan]:
-    random = np.random.default_rng(config.seed)
-    held_out = hold_out(scenes, config.validation_share)
-    training = [scene for scene in scenes if scene not in held_out]
-    weights = np.array([job.weight for job in jobs])
-    plans: list[Plan] = []
+def targets_of(scene: Scene) -> Sequence[Path]:
+    return scene.photos[:1] if scene.damaged or scene.centres else scene.photos
 
-    def add(scene: Scene, target: Path, variant: int, validates: bool) -> None:
-        others = [photo for photo in scene.photos if photo != target]
-        views = [others[i] for i in random.permutation(len(others))[: config.max_references]]
-        strangers = [other for other in training if other is not scene]
-        stranger = strangers[random.integers(len(strangers))].photos[0] if strangers else None
-        # Evenly spread from the first example on, so that the smallest set has one too.
+
+class Planner:
+    def __init__(self, scenes: Sequence[Scene], jobs: Sequence[Job], config: TrainConfig) -> None:
+        self.training, self.held_out = split_scenes(scenes, config.validation_share)
+        self._config, self._weights = config, np.array([job.weight for job in jobs])
+
+    def draw_job(self, random: Random) -> int:
+        return int(random.choice(len(self._weights), p=self._weights / self._weights.sum()))
+
+    def draw(
+        self, index: int, target: Path, job: int, variant: int, unrelated: bool, random: Random
+    ) -> Plan:
+        """For the training scene `index`."""
+        scene, count = self.training[index], len(self.training)
+        other = self.training[(index + random.integers(1, count)) % count] if count > 1 else None
+        stranger = other.photos[0] if other and other.photos[0] not in scene.photos else None
+        views, seed = self._views(scene, target, random), int(random.integers(2**32))
+        unrelated = unrelated and stranger is not None
+        return Plan(scene, target, views, stranger, unrelated, job, variant, False, seed)
+
+    def each_photo(self) -> list[Plan]:
+        """Each training photo as a target, in each variant."""
+        config, random = self._config, np.random.default_rng(self._config.seed)
         rate = min(1.25 * config.unrelated_share, 1)
-        due = math.ceil((len(plans) + 1) * rate) > math.ceil(len(plans) * rate)
-        job = (
-            int(random.choice(len(jobs), p=weights / weights.sum()))
-            if plans and not validates
-            else 0
-        )
-        matches_stranger = due and stranger is not None and not validates
-        seed = int(random.integers(2**32))
-        plans.append(
-            Plan(target, tuple(views), stranger, matches_stranger, job, variant, validates, seed)
-        )
+        plans: list[Plan] = []
+        for variant in range(config.variants):
+            for index, scene in enumerate(self.training):
+                for target in targets_of(scene):
+                    # Evenly spread from the first example on, so that the smallest set has one too.
+                    due = math.ceil((len(plans) + 1) * rate) > math.ceil(len(plans) * rate)
+                    job = self.draw_job(random) if plans else 0
+                    plans.append(self.draw(index, target, job, variant, due, random))
+        return plans
 
-    for variant in range(config.variants):
-        for scene in training:
-            for target in scene.photos:
-                add(scene, target, variant, validates=False)
-    for scene in held_out:
-        add(scene, scene.photos[0], 0, validates=True)
-    return plans
+    def validation(self) -> list[Plan]:
+        plans, stranger = [], self.training[0].photos[0]
+        for seed, scene in enumerate(self.held_out):
+            views = self._views(scene, scene.photos[0], np.random.default_rng(seed))
+            plans.append(Plan(scene, scene.photos[0], views, stranger, False, 0, 0, True, seed))
+        return plans
+
+    def _views(self, scene: Scene, target: Path, random: Random) -> tuple[Path, ...]:
+        others = [photo for photo in scene.photos if photo != target]
+        chosen = random.permutation(len(others))[: self._config.max_references]
+        return tuple(others[index] for index in chosen)

@@ -17,6 +17,7 @@ class Progress:
     loss: float | None = None
     gain: float | None = None
     """In dB over the backbone, at the last validation. None without held-out scenes."""
+    learning_rate: float | None = None
 
 
 @contextmanager

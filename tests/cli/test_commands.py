@@ -117,7 +117,7 @@ def test_a_mistake_gets_one_sentence_and_writes_nothing(rebair, tmp_path, comman
 def test_eval_prints_a_table_or_json(rebair, scenes):
     report = json.loads(rebair("eval", scenes, "--json")[1])
     table = rebair("eval", scenes)[1].splitlines()
-    for row, line in zip([*report["scenes"], report["mean"]], table[-6:], strict=True):
+    for row, line in zip([*report["scenes"], report["mean"]], table[2:8], strict=True):
         assert line.split()[0] == row["name"]
         assert f"{row['wrapped']['psnr']:.2f}" in line
         assert f"{row['backbone']['ssim']:.4f}" in line

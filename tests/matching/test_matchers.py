@@ -7,8 +7,9 @@ from rebair_sdk.matching.geometry import project, translation
 from rebair_sdk.matching.locate import find_keypoints, locate
 from rebair_sdk.testing import check_matcher, photo
 
-# Its weights cannot be shipped, and stand-ins match nothing: test_pdcnet.py covers it.
-MATCHERS = [name for name in registry.offers("rebair_matchers") if name != "pdcnet"]
+# These need weights that are not shipped, and stand-ins match nothing. Their own tests cover them.
+PUBLISHED = {"pdcnet", "pdcnet-homography", "ccn-paper"}
+MATCHERS = [name for name in registry.offers("rebair_matchers") if name not in PUBLISHED]
 
 
 @pytest.mark.parametrize("name", MATCHERS)

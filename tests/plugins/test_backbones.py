@@ -8,37 +8,18 @@ from importlib.metadata import distribution
 import pytest
 import spandrel
 import torch
-from spandrel.architectures.DRCT import DRCT
 from spandrel.architectures.HAT import HAT
 from spandrel.architectures.Swin2SR import Swin2SR
 from spandrel.architectures.SwinIR import SwinIR
 from spandrel_extra_arches import EXTRA_REGISTRY
-from spandrel_extra_arches.architectures.Restormer import Restormer
 from torch import nn
 
 from rebair_edsr.network import EDSR
 from rebair_liif import network as liif
-from rebair_liif.encoders import EdsrEncoder, RdnEncoder
 from rebair_sdk import RebairError, psnr, registry, wrap
 from rebair_sdk.images import read_picture
 from rebair_sdk.testing import check_backbone, photo
-
-SWIN = {"img_size": 16, "window_size": 8, "embed_dim": 12, "depths": [2], "num_heads": [2]}
-MODELS = {
-    "edsr/x3": lambda: EDSR(3, 8, 2),
-    "swinir/classical": lambda: SwinIR(upscale=2, upsampler="pixelshuffle", **SWIN),
-    "swinir/real": lambda: SwinIR(upscale=4, upsampler="nearest+conv", **SWIN),
-    "swinir/grey": lambda: SwinIR(upscale=1, in_chans=1, **SWIN),
-    "swinir/jpeg": lambda: SwinIR(
-        upscale=1, img_range=255.0, **{**SWIN, "window_size": 7, "img_size": 14}
-    ),
-    "drct/x4": lambda: DRCT(
-        upscale=4, upsampler="pixelshuffle", gc=4, **{**SWIN, "window_size": 16, "img_size": 32}
-    ),
-    "restormer/colour": lambda: Restormer(dim=8, num_blocks=[1] * 4, num_refinement_blocks=1),
-    "liif/edsr": lambda: liif.Liif(EdsrEncoder(8, 2, 1), [76, 16, 16, 3], 0.5, 0.5),
-    "liif/rdn": lambda: liif.Liif(RdnEncoder(8, 2, 2, 4), [76, *[16] * 6, 3], 0.5, 0.5),
-}
+from small_backbones import MODELS, SWIN
 
 
 def saved(model, folder):

@@ -6,7 +6,8 @@ from helpers import assert_parity, parity_case
 from rebair_ccn import search
 from rebair_ccn.matcher import WEIGHTS
 from rebair_sdk import RebairError, load_matcher, pixel_grid
-from rebair_sdk.testing import check_matcher
+from rebair_sdk.addon_files import SHIPPED
+from rebair_sdk.testing import check_matcher, photo
 
 
 @pytest.mark.parametrize("scores_at_once", [1, 10**9])
@@ -38,4 +39,16 @@ def test_a_stand_in_for_the_published_file_gives_the_authors_matches(shared, tmp
 
 def test_other_weights_are_refused():
     with pytest.raises(RebairError, match="does not hold CCN weights"):
-        load_matcher("ccn", weights=WEIGHTS)
+        load_matcher("ccn", weights=SHIPPED / "addon.safetensors")
+
+
+@pytest.mark.usefixtures("torch_home")
+def test_the_papers_matcher_finds_whole_cells(device):
+    with pytest.raises(RebairError, match=r"download feature_extraction\.pth"):
+        load_matcher("ccn-paper")
+    matcher = load_matcher("ccn-paper", weights=WEIGHTS).to(device)
+    whole = photo(120, 160).to(device)
+    flow = matcher(whole[..., 17:98, 23:120], whole).flow
+    assert not (flow % 4).any()
+    assert flow.flatten(2).median(2).values.tolist() == [[24, 16]]
+    assert matcher(whole[..., :1, :7], whole[..., :5, :2]).flow.shape == (1, 2, 1, 7)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 _NARROWEST_HIDDEN_LAYER = 16
 
@@ -53,22 +53,23 @@ class Muon(torch.optim.Optimizer):
         return weight.grad.lerp(state["average"], momentum)
 
 
-def make_optimizers(model: nn.Module, lr: float) -> list[torch.optim.Optimizer]:
-    """Muon for the hidden layers and Adam for the rest: biases, and layers that touch pixels."""
+def make_optimizers(weights: Iterable[Tensor]) -> list[torch.optim.Optimizer]:
+    """Muon for the hidden layers and Adam for the rest: biases, and layers that touch pixels.
+
+    Call `set_rate` before the first step.
+    """
     hidden: list[Tensor] = []
     rest: list[Tensor] = []
-    for weight in model.parameters():
+    for weight in weights:
         is_hidden = weight.ndim > 1 and min(weight.shape[:2]) >= _NARROWEST_HIDDEN_LAYER
         (hidden if is_hidden else rest).append(weight)
-    adam = torch.optim.Adam(rest, lr, betas=(0.9, 0.99), foreach=True)
-    return [Muon(hidden, lr, weight_decay=0.02), adam] if hidden else [adam]
+    optimizers: list[torch.optim.Optimizer] = [Muon(hidden, 0, weight_decay=0.02)] if hidden else []
+    if rest:
+        optimizers.append(torch.optim.Adam(rest, 0, betas=(0.9, 0.99), foreach=True))
+    return optimizers
 
 
-def set_rate(
-    optimizers: Iterable[torch.optim.Optimizer], peak: float, step: int, steps: int
-) -> None:
-    """Warm up briefly, then fall in a straight line to zero at `steps`."""
-    warm_up = min(100, 1 + steps // 10)
+def set_rate(optimizers: Iterable[torch.optim.Optimizer], rate: float) -> None:
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            group["lr"] = peak * min(1, (step + 1) / warm_up) * (1 - step / steps)
+            group["lr"] = rate

@@ -1,0 +1,53 @@
+"""The data and the unit of time that the benchmarks share."""
+
+import json
+import os
+import runpy
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+import torch
+
+from rebair_sdk.scenes import Scene, find_scenes
+from rebair_sdk.training.plan import split_scenes
+
+SHARED = Path(os.environ.get("REBAIR_DATA", "../shared"))
+DATA = SHARED / "data"
+TRAINING_FOLDERS = [DATA / "train", DATA / "singles"]
+VALIDATION_SHARE = 0.06
+
+
+def validation_scenes() -> list[Scene]:
+    """Those that the shipped add-on, classifier and `ccn` recipe hold out."""
+    scenes = [scene for folder in TRAINING_FOLDERS for scene in find_scenes(folder)]
+    return split_scenes(scenes, VALIDATION_SHARE)[1]
+
+
+def stand_in(case: str, folder: Path) -> Path:
+    """A checkpoint with a published one's keys and shapes, and random values."""
+    tools = runpy.run_path(str(SHARED / "parity/fill.py"))
+    manifest = json.loads((SHARED / "parity" / case / "manifest.json").read_text())
+    torch.save(tools["as_checkpoint"](manifest, tools["fill"](manifest)), folder / f"{case}.pth")
+    return folder / f"{case}.pth"
+
+
+@cache
+def yardstick() -> float:
+    return runpy.run_path(str(SHARED / "yardstick.py"))["yardstick"]()
+
+
+def seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    """The median, after one run to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return median(times[1:])
+
+
+def report(name: str, taken: float, note: str = "") -> None:
+    print(f"{name:52} {taken:7.2f} s {taken / yardstick():7.1f} yardsticks  {note}", flush=True)

@@ -1,0 +1,1 @@
+"""Measuring the wrapped model against its bare backbone."""

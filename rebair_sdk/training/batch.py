@@ -1,0 +1,64 @@
+"""A batch of crops, wherever its matches come from."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from rebair_sdk.pixels import resize, size_of, to_rgb
+from rebair_sdk.precision import Precision
+from rebair_sdk.refiner.addon import Addon, FindSources, Refined
+from rebair_sdk.refiner.draft import Draft, FeatureTap
+from rebair_sdk.training.jobs import Job
+
+
+@dataclass
+class Batch:
+    job: Job
+    image: Tensor
+    target: Tensor
+    restored: Tensor | None
+    """The backbone's output in RGB, if it is known."""
+    matching: Callable[[Tensor], FindSources]
+    """Given that output: R references for each crop."""
+    unrelated: Tensor
+    """N x R: which of them show another scene."""
+
+    def through(
+        self, addon: Addon, precision: Precision, stages: Collection[int] | None = None
+    ) -> tuple[Draft, Refined]:
+        backbone, restored, size, tap = self.job.backbone, self.restored, size_of(self.target), None
+        if addon.feature_channels:
+            tap = FeatureTap(backbone, backbone.encode(self.image, size), size)
+            restored = tap.decoded
+        restored = to_rgb(
+            resize(backbone(self.image, size) if restored is None else restored, size)
+        )
+        draft = Draft(restored, to_rgb(resize(self.image, size)), self.job.scale, tap)
+        return draft, addon(draft, self.matching(restored), precision, stages)
+
+
+class Feed(Protocol):
+    """A step's crops depend only on the seed, the step and their number, however it is divided."""
+
+    validation: Sequence[Callable[[], Batch]]
+
+    def batches(self, step: int, parts: Sequence[slice]) -> Iterator[Batch]:
+        """A batch for each of these parts of the step's crops."""
+
+
+class Mirror(NamedTuple):
+    """One of the eight flips and transposes."""
+
+    axes: list[int]
+    transposed: bool
+
+    @classmethod
+    def draw(cls, random: np.random.Generator) -> "Mirror":
+        return cls([axis for axis in (2, 3) if random.random() < 0.5], random.random() < 0.5)
+
+    def __call__(self, planes: Tensor) -> Tensor:
+        flipped = planes.flip(self.axes)
+        return (flipped.mT if self.transposed else flipped).contiguous()

@@ -1,0 +1,141 @@
+"""Batches that are read, damaged and matched as they are needed, for sets too large to cache."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rebair_sdk.matching.locate import find_keypoints, locate
+from rebair_sdk.pixels import pad_to, size_of, to_rgb
+from rebair_sdk.placement import TileMatching, place
+from rebair_sdk.references import Photo
+from rebair_sdk.refiner.addon import FindSources
+from rebair_sdk.refiner.alignment import Source
+from rebair_sdk.restorer import Restorer
+from rebair_sdk.tiling import Region
+from rebair_sdk.training.batch import Batch, Mirror
+from rebair_sdk.training.config import TrainConfig
+from rebair_sdk.training.jobs import Job
+from rebair_sdk.training.photos import Photos, in_input, load_photos, random_window, window
+from rebair_sdk.training.plan import Plan, Planner, targets_of
+
+_SMALLEST_VALIDATION_CROP = 160
+
+_Loading = list[tuple[Plan, Future[Photos]]]
+
+
+class LiveFeed:
+    """`readers` load the next step's photos while this one is taken."""
+
+    def __init__(
+        self,
+        restorer: Restorer,
+        planner: Planner,
+        jobs: Sequence[Job],
+        config: TrainConfig,
+        readers: Executor,
+    ) -> None:
+        self._restorer, self._planner, self._jobs, self._config = restorer, planner, jobs, config
+        self._readers = readers
+        self._ahead: dict[int, list[_Loading]] = {}
+        self.validation: Sequence[Callable[[], Batch]] = [
+            partial(self._validation_batch, plan) for plan in planner.validation()
+        ]
+
+    def batches(self, step: int, parts: Sequence[slice]) -> Iterator[Batch]:
+        loading = self._ahead.get(step) or self._start_loading(step, parts)
+        self._ahead = {step + 1: self._start_loading(step + 1, parts)}
+        for part in loading:
+            yield self._collate([(plan, photos.result()) for plan, photos in part])
+
+    def _start_loading(self, step: int, parts: Sequence[slice]) -> list[_Loading]:
+        config, planner = self._config, self._planner
+        job = planner.draw_job(np.random.default_rng([config.seed, step]))
+
+        def start(number: int) -> tuple[Plan, Future[Photos]]:
+            random = np.random.default_rng([config.seed, step, number + 1])
+            index = int(random.integers(len(planner.training)))
+            targets = targets_of(planner.training[index])
+            target, variant = (int(random.integers(n)) for n in (len(targets), config.variants))
+            unrelated = random.random() < config.unrelated_share
+            plan = planner.draw(index, targets[target], job, variant, unrelated, random)
+            return plan, self._readers.submit(self._crops, plan, config.crop)
+
+        return [[start(number) for number in range(part.start, part.stop)] for part in parts]
+
+    def _validation_batch(self, plan: Plan) -> Batch:
+        side = max(self._config.crop, _SMALLEST_VALIDATION_CROP)
+        return self._collate([(plan, self._crops(plan, side))])
+
+    def _crops(self, plan: Plan, wanted: int) -> Photos:
+        """A square of the target, and of each reference one that shows the same, all mirrored."""
+        job, random = self._jobs[plan.job], np.random.default_rng([plan.seed, 1])
+        side = job.crop_side(wanted)
+        image, target, references = load_photos(plan, job, self._config, side)
+        if plan.validates:
+            # Only crops that are stacked need padding, which would dilute the gain.
+            side = job.crop_side(min(side, *size_of(target)))
+        part, mirror = random_window(target, side, job.grid, random), Mirror.draw(random)
+        centre = np.array([(part.left + part.right) / 2, (part.top + part.bottom) / 2, 1])
+        large = [max(size_of(reference)) > side for reference in references]
+        keypoints = find_keypoints(target) if any(large) else None
+
+        def cut(reference: Tensor, is_large: bool) -> Tensor:
+            if keypoints and is_large and (found := locate(keypoints, find_keypoints(reference))):
+                x, y, depth = found.homography @ centre
+                return window(reference, (x / depth, y / depth), side).of(reference)
+            return random_window(reference, side, 1, random).of(reference)
+
+        image = pad_to(in_input(part, job.scale).of(image), (round(side / job.scale),) * 2)
+        return Photos(
+            mirror(image),
+            mirror(to_rgb(pad_to(part.of(target), (side, side)))),
+            [mirror(cut(*reference)) for reference in zip(references, large, strict=True)],
+        )
+
+    def _collate(self, samples: Sequence[tuple[Plan, Photos]]) -> Batch:
+        job, crops = self._jobs[samples[0][0].job], [photos for _, photos in samples]
+        image = torch.cat([crop.image for crop in crops]).to(job.backbone.device)
+        target = torch.cat([crop.target for crop in crops]).to(job.backbone.device)
+        unrelated = image.new_zeros(len(crops), max(len(crop.references) for crop in crops))
+        for row, (plan, crop) in zip(unrelated, samples, strict=True):
+            row[len(crop.references) - 1] = plan.matches_stranger
+        return Batch(job, image, target, None, partial(self._matching, job, crops), unrelated)
+
+    def _matching(self, job: Job, crops: Sequence[Photos], restored: Tensor) -> FindSources:
+        restorer, whole = self._restorer, Region(0, 0, *size_of(restored))
+        matchings = []
+        for crop, one in zip(crops, restored.split(1), strict=True):
+            placements = place([Photo(r) for r in crop.references], one, crop.image.shape[1] == 1)
+            matchings.append(
+                TileMatching(
+                    restorer.matchers, placements, one, whole, job.scale, restorer.precision
+                )
+            )
+
+        def find_sources(stage: int, against: Tensor) -> list[Source]:
+            found = [
+                match(stage, one) for match, one in zip(matchings, against.split(1), strict=True)
+            ]
+            return [_stacked(found, slot) for slot in range(max(map(len, found)))]
+
+        return find_sources
+
+
+def _stacked(found: Sequence[Sequence[Source]], slot: int) -> Source:
+    """A crop that has fewer references repeats its first, with no confidence."""
+    sources = [own[slot] if slot < len(own) else own[0] for own in found]
+    height, width = size_of(sources[0].confidence)
+    references = (source.reference for source in sources)
+    return Source(
+        torch.cat([F.pad(r, (0, width - r.shape[3], 0, height - r.shape[2])) for r in references]),
+        torch.cat([source.points for source in sources if source.points is not None]),
+        torch.cat(
+            [s.confidence * (slot < len(own)) for s, own in zip(sources, found, strict=True)]
+        ),
+        cut=True,
+    )

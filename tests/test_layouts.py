@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import published
+from helpers import save_image
+from rebair_sdk import Degradation, RebairError, TrainConfig, evaluate, psnr, wrap
+from rebair_sdk.evaluation.cases import make_case
+from rebair_sdk.images import Picture
+from rebair_sdk.layouts import LAYOUTS, read_scenes
+from rebair_sdk.pixels import size_of
+from rebair_sdk.training.jobs import Job
+from rebair_sdk.training.photos import load_photos
+from rebair_sdk.training.plan import Planner
+
+TABLE = "meta_info_MegaDepth_v3_5ref.csv"
+
+
+@pytest.mark.parametrize(
+    ("make", "layout", "names", "canvas"),
+    [
+        (published.cufed5, "auto", [f"000_{n}.png" for n in range(6)], (500, 500)),
+        (published.cufed5, "cufed5-single", ["000_0.png", "000_1.png"], (40, 52)),
+        (published.wr_sr, "auto", ["001.png", "001_ref.png"], (48, 52)),
+        (published.lmr_test, "auto", ["m.jpg", "a.jpg", "z.jpg"], (48, 56)),
+    ],
+)
+def test_a_benchmark_is_padded_and_then_reduced(tmp_path, make, layout, names, canvas):
+    (scene,) = read_scenes(make(tmp_path), layout)
+    assert [photo.name for photo in scene.photos] == names
+    case = make_case(scene, Degradation(), 4, 3, 0)
+    assert (size_of(case.target), case.border) == ((40, 52), 4)
+    assert {size_of(reference) for reference in case.references} == {canvas}
+    padded = Image.new("RGB", canvas[::-1])
+    padded.paste(Image.fromarray(Picture(case.target).to_array()))
+    due = padded.resize((canvas[1] // 4, canvas[0] // 4), Image.BICUBIC)
+    np.testing.assert_array_equal(Picture(case.image).to_array(), due)
+
+    bare = wrap("tiny-edsr-x4", addon=None)
+    score = psnr(bare(case.image)[..., :40, :52], case.target)
+    assert evaluate(bare, tmp_path, layout=layout).mean.backbone.psnr == pytest.approx(score)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_wrong_layout_gets_the_expected_one(scenes, layout):
+    with pytest.raises(RebairError) as refusal:
+        read_scenes(scenes, layout)
+    assert str(scenes) in str(refusal.value)
+    assert LAYOUTS[layout].expected in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("make", "lost", "named"),
+    [
+        (published.cufed5, "000_4.png", "000_4"),
+        (published.lmr_test, "0015_m.jpg/m.jpg", "m.jpg"),
+        (published.lmr_train, "MegaDepth_v3_5ref/0070/3.jpg", "3.jpg"),
+        (published.lmr_train, TABLE, TABLE),
+    ],
+)
+def test_a_missing_file_is_named(tmp_path, make, lost, named):
+    (make(tmp_path) / lost).unlink()
+    with pytest.raises(RebairError, match=f"{named}.*Expected"):
+        read_scenes(tmp_path)
+
+
+def test_lmr_is_cut_about_its_centres(tmp_path):
+    config = TrainConfig(max_references=5, spoil_references=False, unrelated_share=0)
+    job = Job(wrap("tiny-edsr-x4").backbone, Degradation(), 1, 4)
+    plans = Planner(read_scenes(published.lmr_train(tmp_path)), [job], config).each_photo()
+    assert [plan.target.name for plan in plans] == ["0.jpg", "0.jpg"]
+    _, target, references = load_photos(plans[0], job, config, 48)
+    assert len(references) == 5
+    for crop in (target, *references):
+        torch.testing.assert_close(crop, published.WHOLE[..., 36:84, 66:114], atol=0.1, rtol=0)
+
+
+def test_lmrs_table_after_a_spreadsheet(tmp_path):
+    table, clean = published.lmr_train(tmp_path) / TABLE, read_scenes(tmp_path)
+    text = table.read_text().replace(",0070", ",70").replace(",0000", ",0")
+    table.write_bytes(("\ufeff" + text + ",,,\n\n").replace("\n", "\r\n").encode())
+    assert read_scenes(tmp_path) == clean
+    for damaged, cause in [
+        (text.replace(",", ";").encode(), "line 2"),
+        (text.encode("utf-16"), "UTF-8"),
+    ]:
+        table.write_bytes(damaged)
+        with pytest.raises(RebairError, match=cause):
+            read_scenes(tmp_path)
+
+
+def test_pairs_are_scored_on_their_own_input(tmp_path):
+    clean = published.view(0, 43, 54)
+    save_image(clean, tmp_path / "clean/a.png")
+    save_image(torch.zeros(1, 3, 22, 27), tmp_path / "damaged/a.JPG")
+    save_image(clean, tmp_path / "references/a.png")
+    row = evaluate(wrap("tiny-edsr-x2"), tmp_path).mean
+    assert (row.references, row.backbone.psnr < 12) == (1, True)
+    save_image(clean, tmp_path / "damaged/b.png")
+    with pytest.raises(RebairError, match=r"no image named b in .*clean"):
+        read_scenes(tmp_path)
