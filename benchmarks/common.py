@@ -7,23 +7,40 @@ import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import torch
 
-from rebair_sdk.scenes import Scene, find_scenes
+from rebair_sdk import Restorer, psnr
+from rebair_sdk.images import read_picture
+from rebair_sdk.scenes import Scene, as_target, find_scenes
 from rebair_sdk.training.plan import split_scenes
 
 SHARED = Path(os.environ.get("REBAIR_DATA", "../shared"))
 DATA = SHARED / "data"
 TRAINING_FOLDERS = [DATA / "train", DATA / "singles"]
 VALIDATION_SHARE = 0.06
+EVAL_SCENES = find_scenes(DATA / "eval")
 
 
 def validation_scenes() -> list[Scene]:
     """Those that the shipped add-on, classifier and `ccn` recipe hold out."""
     scenes = [scene for folder in TRAINING_FOLDERS for scene in find_scenes(folder)]
     return split_scenes(scenes, VALIDATION_SHARE)[1]
+
+
+def unrelated_to(scene: Scene) -> Path:
+    """The first reference of the scene half the list away."""
+    return EVAL_SCENES[EVAL_SCENES.index(scene) - len(EVAL_SCENES) // 2].photos[1]
+
+
+def set5_psnr(restorer: Restorer) -> float:
+    """On its standard inputs."""
+    scale, scores = restorer.backbone.scale, []
+    for path in sorted(DATA.glob("set5/HR/*.png")):
+        result = restorer.restore(DATA / f"set5/LR_bicubic/X{scale}/{path.stem}x{scale}.png")
+        scores.append(psnr(result.image, as_target(read_picture(path).colour, scale, 3)))
+    return fmean(scores)
 
 
 def stand_in(case: str, folder: Path) -> Path:

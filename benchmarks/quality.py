@@ -1,53 +1,46 @@
-"""The gains of the shipped add-on on $REBAIR_DATA/data/eval, and the shipped backbones on Set5.
+"""The gains of the shipped add-on on $REBAIR_DATA/data/eval, for each task.
 
-python benchmarks/quality.py
+python benchmarks/quality.py [ROW]...
 """
 
+import sys
 from statistics import fmean
 
-from common import DATA
+from common import DATA, EVAL_SCENES, unrelated_to
 from torch import nn
 
-from rebair_sdk import Degradation, psnr, wrap
+from rebair_sdk import Degradation, wrap
 from rebair_sdk.evaluation.scoring import Scorer
-from rebair_sdk.images import read_picture
-from rebair_sdk.scenes import Scene, as_target, find_scenes
+from rebair_sdk.scenes import Scene
 
-SCENES = find_scenes(DATA / "eval")
-# Each target with the first reference of the scene half the list away.
-UNRELATED = [
-    Scene(scene.name, (scene.photos[0], SCENES[index - len(SCENES) // 2].photos[1]))
-    for index, scene in enumerate(SCENES)
-]
+WEIGHTS, BICUBIC = DATA / "weights", nn.Upsample(scale_factor=3, mode="bicubic")
+# The backbone, the damage and the scale.
 ROWS = {
-    "tiny-edsr-x4": ("tiny-edsr-x4", "bicubic", SCENES),
-    "DCTLSA x4": (DATA / "weights/DCTLSA_x4.pth", "bicubic", SCENES),
-    "CRAFT x4": (DATA / "weights/CRAFT_x4_ntire24_team34.pth", "bicubic", SCENES),
-    "Bicubic x3": (nn.Upsample(scale_factor=3, mode="bicubic"), "bicubic", SCENES),
-    "tiny-edsr-x2": ("tiny-edsr-x2", "bicubic", SCENES),
-    "Grey DnCNN, noise 25": (DATA / "weights/dncnn_25_gray.pth", "noise:25", SCENES),
-    "Grey DnCNN, an unrelated reference": (
-        DATA / "weights/dncnn_25_gray.pth",
-        "noise:25",
-        UNRELATED,
-    ),
-    "tiny-edsr-x4, an unrelated reference": ("tiny-edsr-x4", "bicubic", UNRELATED),
+    "x4": ("tiny-edsr-x4", "bicubic", None),
+    "x4-dctlsa": (WEIGHTS / "DCTLSA_x4.pth", "bicubic", None),
+    "x4-craft": (WEIGHTS / "CRAFT_x4_ntire24_team34.pth", "bicubic", None),
+    "x3": (BICUBIC, "bicubic", None),
+    "x2.5": (BICUBIC, "bicubic", 2.5),
+    "x2-dctlsa": (WEIGHTS / "DCTLSA_x2.pth", "bicubic", None),
+    "real-world": ("tiny-real-x4", "real-world", None),
+    "blur": ("tiny-denoise", "blur:2", None),
+    "noise25": ("tiny-denoise", "noise:25", None),
+    "noise50": ("tiny-denoise", "noise:50", None),
+    "noise25-dncnn": (WEIGHTS / "dncnn_25_gray.pth", "noise:25", None),
+    "jpeg10": ("tiny-jpeg", "jpeg:10", None),
+    "jpeg30": ("tiny-jpeg", "jpeg:30", None),
 }
+UNRELATED = [Scene(s.name, (s.photos[0], unrelated_to(s))) for s in EVAL_SCENES[::3]]
 
 if __name__ == "__main__":
-    for scale in (4, 2):
-        restorer, scores = wrap(f"tiny-edsr-x{scale}"), []
-        for path in DATA.glob("set5/HR/*.png"):
-            result = restorer.restore(DATA / f"set5/LR_bicubic/X{scale}/{path.stem}x{scale}.png")
-            scores.append(psnr(result.image, as_target(read_picture(path).colour, scale, 3)))
-        print(f"Set5, tiny-edsr-x{scale}: {fmean(scores):.2f} dB")
-
-    print("| Backbone | Bare PSNR | Gain | Easy | Medium | Hard | Worst scene |")
-    for name, (model, damage, scenes) in ROWS.items():
-        score = Scorer(wrap(model))
-        rows = [score(scene, Degradation(damage)) for scene in scenes]
+    print("| Task | Bare PSNR | Gain | Easy | Medium | Hard | Worst scene | Unrelated |")
+    for name in sys.argv[1:] or ROWS:
+        model, damage, scale = ROWS[name]
+        score = Scorer(wrap(model), scale)
+        rows = [score(scene, Degradation(damage)) for scene in EVAL_SCENES]
+        control = fmean(score(scene, Degradation(damage)).gain for scene in UNRELATED)
         kinds = ("", "easy", "medium", "hard")
         gains = [fmean(row.gain for row in rows if row.name.startswith(kind)) for kind in kinds]
-        cells = [f"{gain:+.2f}" for gain in (*gains, min(row.gain for row in rows))]
+        cells = [f"{gain:+.2f}" for gain in (*gains, min(row.gain for row in rows), control)]
         bare = fmean(row.backbone.psnr for row in rows)
         print(f"| {name} | {bare:.2f} | {' | '.join(cells)} |", flush=True)

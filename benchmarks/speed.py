@@ -12,11 +12,12 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import torch
 from common import SHARED, report, seconds, stand_in, yardstick
 from torch import Tensor
 
-from rebair_sdk import AddonConfig, TrainConfig, load_matcher, train, wrap
+from rebair_sdk import AddonConfig, Degradation, TrainConfig, load_matcher, train, wrap
 from rebair_sdk.evaluation.costs import peak_memory_gb
 from rebair_sdk.images import Picture, read_picture, write_picture
 from rebair_sdk.pixels import resize
@@ -123,7 +124,21 @@ def paper_model(folder: Path) -> None:
         report(f"standard job, large, {name}, pdcnet", taken, memory)
 
 
-PARTS = {part.__name__: part for part in (commands, paper_model, in_python, training, overhead)}
+def adaptation(folder: Path) -> None:
+    """EDSR baseline x2. Each call has a new adaptation, so nothing is left from an earlier one."""
+    model, sharp = stand_in("edsr_baseline_x2", folder), read_picture(SCENE / "target.png").colour
+    for size in ((240, 320), (510, 680)):
+        image = Degradation("noise:20,jpeg:70")(resize(sharp, size), 1, np.random.default_rng(0))
+        for name in ("srtta", "srtta-paper")[: 1 + (size[0] < 500)]:
+            start = time.perf_counter()
+            note = wrap(model, adapt=name).restore(image).adaptation
+            report(f"{name}, {size[1]}x{size[0]}", time.perf_counter() - start, note)
+
+
+PARTS = {
+    part.__name__: part
+    for part in (commands, paper_model, in_python, adaptation, training, overhead)
+}
 
 if __name__ == "__main__":
     print(f"one yardstick: {yardstick():.3f} s")

@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
+from rebair_sdk import registry
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.errors import RebairError
+from rebair_sdk.files import PathLike
 
 
 class Adaptation(ABC):
@@ -27,8 +30,17 @@ class Adaptation(ABC):
     def start_domain(self) -> None:  # noqa: B027
         """Called when the images that follow have another kind of damage than those before."""
 
+    def save(self, path: PathLike) -> None:
+        """Write what has been learned, for `--save-state`."""
+        raise RebairError(f"{type(self).__name__} has no state to save.")
+
     def check_can_divide(self, processes: int) -> None:
         if processes > 1 and self.carries_over:
             raise RebairError(
                 "This adaptation carries over from image to image, so it needs a single process."
             )
+
+
+def load_adaptation(name: str, **options: Any) -> Adaptation:
+    """An adaptation by name; `rebair plugins` lists them."""
+    return registry.load_offer("rebair_adaptations", "adaptation", name, **options)

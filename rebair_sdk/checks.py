@@ -47,6 +47,11 @@ def checked_scale(scale: float, smallest: float = 1) -> float:
     return scale
 
 
+def check_strength(strength: float) -> None:
+    if not isinstance(strength, Real) or not 0 <= float(strength) <= 2:
+        raise RebairError(f"The strength must be from 0 to 2, not {strength!r}.")
+
+
 def check_batch(count: int, name: str, batch: int) -> None:
     if count not in (1, batch):
         raise RebairError(f"{name} is a batch of {count}, but the image is a batch of {batch}.")

@@ -43,8 +43,11 @@ class StageConfig(Config):
     """Which matcher feeds this stage."""
     match_against: Literal["input", "result"]
     """The enlarged input, or the result so far."""
-    alignment: Literal["post", "pre", "pixels"]
-    """Warp the reference's features at each scale, its shallow features, or its pixels."""
+    alignment: Literal["post", "pre", "pixels", "bands"]
+    """Warp the reference's features at each scale, its shallow features, or its pixels.
+
+    `pixels` borrows only what is finer than the input's pixels, and `bands` coarser texture too.
+    """
     channels: Annotated[
         tuple[Annotated[int, Field(ge=1, le=1024)], ...], Field(min_length=1, max_length=4)
     ]
@@ -63,6 +66,10 @@ class StageConfig(Config):
         return self
 
     @property
+    def warps_pixels(self) -> bool:
+        return self.alignment in ("pixels", "bands")
+
+    @property
     def stride(self) -> int:
         return self.fold * 2 ** (len(self.channels) - 1)
 
@@ -79,12 +86,19 @@ def _paper_stages(width: int) -> tuple[StageConfig, ...]:
     )
 
 
-_TINY: dict[str, Any] = {"alignment": "pixels", "heads": 2, "dense_layers": 2, "growth": 1.0}
+def _tiny_stages(precise_alignment: str) -> tuple[StageConfig, ...]:
+    size: dict[str, Any] = {"heads": 2, "dense_layers": 2, "growth": 1.0}
+    robust = {**size, "alignment": "pixels", "channels": (32, 32), "fold": 4}
+    precise = {**size, "alignment": precise_alignment, "channels": (32, 48, 64), "fold": 2}
+    return (
+        StageConfig(role="robust", match_against="input", **robust),
+        StageConfig(role="precise", match_against="result", **precise),
+    )
+
+
 PRESETS = {
-    "tiny": (
-        StageConfig(role="robust", match_against="input", channels=(32, 32), fold=4, **_TINY),
-        StageConfig(role="precise", match_against="result", channels=(32, 48, 64), fold=2, **_TINY),
-    ),
+    "tiny": _tiny_stages("pixels"),
+    "general": _tiny_stages("bands"),
     "small": _paper_stages(32),
     "large": _paper_stages(64),
 }
@@ -93,7 +107,7 @@ PRESETS = {
 class AddonConfig(Config):
     """The shape of a new add-on: a preset, or stages written out."""
 
-    preset: Literal["tiny", "small", "large"] = "tiny"
+    preset: Literal["tiny", "general", "small", "large"] = "tiny"
     stages: Annotated[tuple[StageConfig, ...], Field(min_length=1, max_length=4)] = PRESETS["tiny"]
 
     @model_validator(mode="before")

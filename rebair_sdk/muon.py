@@ -26,8 +26,8 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Orthogonalised momentum, scaled so that `lr` means what it does for Adam."""
 
-    def __init__(self, weights: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(weights, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.95})
+    def __init__(self, weights: Iterable[Tensor], momentum: float, weight_decay: float) -> None:
+        super().__init__(weights, {"lr": 0, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -53,7 +53,9 @@ class Muon(torch.optim.Optimizer):
         return weight.grad.lerp(state["average"], momentum)
 
 
-def make_optimizers(weights: Iterable[Tensor]) -> list[torch.optim.Optimizer]:
+def make_optimizers(
+    weights: Iterable[Tensor], momentum: float = 0.95
+) -> list[torch.optim.Optimizer]:
     """Muon for the hidden layers and Adam for the rest: biases, and layers that touch pixels.
 
     Call `set_rate` before the first step.
@@ -63,9 +65,11 @@ def make_optimizers(weights: Iterable[Tensor]) -> list[torch.optim.Optimizer]:
     for weight in weights:
         is_hidden = weight.ndim > 1 and min(weight.shape[:2]) >= _NARROWEST_HIDDEN_LAYER
         (hidden if is_hidden else rest).append(weight)
-    optimizers: list[torch.optim.Optimizer] = [Muon(hidden, 0, weight_decay=0.02)] if hidden else []
+    optimizers: list[torch.optim.Optimizer] = (
+        [Muon(hidden, momentum, weight_decay=0.02)] if hidden else []
+    )
     if rest:
-        optimizers.append(torch.optim.Adam(rest, 0, betas=(0.9, 0.99), foreach=True))
+        optimizers.append(torch.optim.Adam(rest, 0, betas=(min(momentum, 0.9), 0.99), foreach=True))
     return optimizers
 
 

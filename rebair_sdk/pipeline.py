@@ -31,6 +31,7 @@ def refine(
     photos: Sequence[Photo],
     size: Size,
     restored: Tensor | None,
+    strength: float,
 ) -> Refined:
     """Restore 1 x C x h x w to `size`. `restored` is the backbone's output, if already known."""
     scale, grey = math.sqrt(math.prod(size) / math.prod(size_of(image))), image.shape[1] == 1
@@ -60,7 +61,7 @@ def refine(
         refined = addon(
             draft, TileMatching(matchers, placements, restored, tile, scale, precision), precision
         )
-        change = core.within(tile).of(refined.image - draft.restored)
+        change = strength * core.within(tile).of(refined.image - draft.restored)
         core.of(output).copy_(core.of(restored) + with_channels(change, image.shape[1]))
         cells = Region(*(-(-n // USAGE_CELL) for n in core))
         cells.of(usage)[:, order] = reduce(core.within(tile).of(refined.usage.detach()), USAGE_CELL)

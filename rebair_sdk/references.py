@@ -96,6 +96,11 @@ def as_references(references: References) -> list[PreparedReference]:
     return found
 
 
+def read_photos(photos: References) -> list[Tensor]:
+    """Anything that can be a reference, as 1 x C x h x w in 0..1."""
+    return [photo.image for reference in as_references(photos) for photo in reference.photos]
+
+
 def _photos(image: ImageLike, name: str) -> tuple[Photo, ...]:
     batch: Sequence[ImageLike] = [image]
     if isinstance(image, Tensor) and image.ndim >= 4 and len(image) != 1:

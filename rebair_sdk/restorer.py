@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from rebair_sdk import addon_files
 from rebair_sdk.adaptation import Adaptation
 from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.checks import check_batch, check_images, checked_scale
+from rebair_sdk.checks import check_batch, check_images, check_strength, checked_scale
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike
 from rebair_sdk.images import ImageLike, as_picture, check_size
 from rebair_sdk.matching.matcher import Matcher
 from rebair_sdk.pipeline import USAGE_CELL, refine
-from rebair_sdk.pixels import Size, resize, scaled, size_of, to_rgb, with_channels
-from rebair_sdk.precision import DTYPES, Precision, fastest_precision
+from rebair_sdk.pixels import Size, resize, scaled, size_of, to_rgb
+from rebair_sdk.precision import DTYPES, Precision, computing_in, fastest_precision
 from rebair_sdk.references import Photo, PreparedReference, References, as_references
 from rebair_sdk.refiner.addon import Addon, Refined
 from rebair_sdk.result import Result, summarise_use
@@ -61,12 +61,18 @@ class Restorer(nn.Module):
         return self._asked_precision or fastest_precision(self.device)
 
     def forward(
-        self, image: Tensor, references: References = None, scale: float | None = None
+        self,
+        image: Tensor,
+        references: References = None,
+        scale: float | None = None,
+        strength: float = 1,
     ) -> Tensor:
         """Restore float N x C x H x W in 0..1 to float32 N x C x sH x sW, unclamped.
 
         References have any sizes, and batch 1 (shared) or N. The result is on the image's device.
+        `strength`, from 0 to 2, multiplies what they add.
         """
+        check_strength(strength)
         check_images(image, "The image")
         size, prepared = self._output_size(image, scale), self._read(references, len(image))
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
@@ -81,7 +87,9 @@ class Restorer(nn.Module):
                 photos = [reference.for_image(index) for reference in prepared]
                 known = None if restored is None else restored[index, None]
                 outputs.append(
-                    self._refine(self._adapted(one, photos), one, photos, size, known).image
+                    self._refine(
+                        self._adapted(one, photos), one, photos, size, known, strength
+                    ).image
                 )
             return torch.cat(outputs).to(image.device)
 
@@ -91,22 +99,26 @@ class Restorer(nn.Module):
 
     @torch.no_grad()
     def restore(
-        self, image: ImageLike, references: References = None, scale: float | None = None
+        self,
+        image: ImageLike,
+        references: References = None,
+        scale: float | None = None,
+        strength: float = 1,
     ) -> Result:
         """Restore one picture: a path, a PIL image, an H x W x C array or a C x H x W tensor."""
+        check_strength(strength)
         picture = as_picture(image)
         size, prepared = self._output_size(picture.colour, scale), self._read(references, 1)
         photos = [reference.for_image(0) for reference in prepared]
         colour = picture.colour.to(self.device)
         backbone = self._adapted(colour, photos)
         restored = resize(backbone(colour, size), size)
-        output, usage = self._refine(backbone, colour, photos, size, restored)
+        output, usage = self._refine(backbone, colour, photos, size, restored, strength)
         alpha = None if picture.alpha is None else resize(picture.alpha, size).clamp(0, 1)
         names = [reference.name for reference in prepared]
         uses = summarise_use(names, usage[0].cpu(), (output - restored).cpu())
-        return Result(
-            uses, restored.cpu(), picture.colour, replace(picture, colour=output.cpu(), alpha=alpha)
-        )
+        finished = replace(picture, colour=output.cpu(), alpha=alpha)
+        return Result(uses, backbone.note, restored.cpu(), picture.colour, finished)
 
     def save_addon(self, folder: PathLike, notes: Mapping[str, str] | None = None) -> None:
         """Write config.json, addon.safetensors and a model card, to which `notes` adds rows."""
@@ -141,6 +153,7 @@ class Restorer(nn.Module):
             if probe.dtype == half.dtype == dtype:
                 self._asked_precision = precision
                 self.backbone.request_precision(precision)
+        self.backbone.fast_precision = self.precision
         return super()._apply(lambda tensor: tensor.to(probe.device), recurse)
 
     def _output_size(self, image: Tensor, scale: float | None) -> Size:
@@ -159,9 +172,14 @@ class Restorer(nn.Module):
     def _adapted(self, image: Tensor, photos: Sequence[Photo]) -> Backbone:
         if not self.adaptation:
             return self.backbone
-        with torch.inference_mode(False), torch.enable_grad():
-            references = [to_rgb(photo.image).to(self.device, copy=True) for photo in photos]
-            image = with_channels(image.detach(), self.backbone.spec.channels).clone()
+        with torch.inference_mode(False), torch.enable_grad(), computing_in("fp32", self.device):
+            ordered = sorted(photos, key=lambda photo: photo.digest)
+            references = [to_rgb(photo.image.to(self.device, copy=True)) for photo in ordered]
+            # A grey model sees one colour at a time, and their mean would have less noise.
+            is_grey = self.backbone.spec.channels == 1
+            image = (
+                (image[:, image.shape[1] // 2, None] if is_grey else to_rgb(image)).detach().clone()
+            )
             return self.adaptation.adapt(self.backbone, image, references)
 
     def _refine(
@@ -171,10 +189,19 @@ class Restorer(nn.Module):
         photos: Sequence[Photo],
         size: Size,
         restored: Tensor | None,
+        strength: float,
     ) -> Refined:
         if self.addon and photos:
             return refine(
-                backbone, self.addon, self.matchers, self.precision, image, photos, size, restored
+                backbone,
+                self.addon,
+                self.matchers,
+                self.precision,
+                image,
+                photos,
+                size,
+                restored,
+                strength,
             )
         unused = torch.zeros(1, len(photos), *(-(-n // USAGE_CELL) for n in size))
         return Refined(

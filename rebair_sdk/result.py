@@ -44,6 +44,8 @@ def summarise_use(names: list[str], usage: Tensor, change: Tensor) -> tuple[Refe
 class Result:
     references: tuple[ReferenceUse, ...]
     """In the order given."""
+    adaptation: str | None
+    """What test-time adaptation did, in words."""
     backbone_image: Tensor = field(repr=False)
     """1 x C x H x W: the result without references."""
     input_image: Tensor = field(repr=False)

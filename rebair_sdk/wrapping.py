@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import torch
 
-from rebair_sdk import addon_files, registry
-from rebair_sdk.adaptation import Adaptation
+from rebair_sdk import addon_files
+from rebair_sdk.adaptation import Adaptation, load_adaptation
 from rebair_sdk.backbones.loading import load_backbone
 from rebair_sdk.config import AddonConfig, Role
 from rebair_sdk.errors import RebairError
@@ -132,7 +132,7 @@ def _as_matcher(choice: MatcherChoice) -> Matcher:
 
 def _adaptation(adapt: str | Adaptation | None) -> Adaptation | None:
     if isinstance(adapt, str):
-        return registry.load_offer("rebair_adaptations", "adaptation", adapt)
+        return load_adaptation(adapt)
     if adapt is not None and not isinstance(adapt, Adaptation):
         raise RebairError(f"adapt= is a name or an Adaptation, not {adapt!r}.")
     return adapt

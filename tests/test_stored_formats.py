@@ -12,11 +12,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from helpers import PaddedNet, Shift, small_addon
-from rebair_sdk import TrainConfig, train, wrap
+from rebair_sdk import TrainConfig, load_adaptation, train, wrap
 from rebair_sdk.samples import LEFT
 from rebair_sdk.testing import photo
 
-STORED = sorted((Path(__file__).parent / "stored").glob("*/*"))
+STORED = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/*/config.json"))
+STATES = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/*/state.safetensors"))
 ADDONS = {"pixels": ("pixels",), "features": ("post", "pre")}
 
 
@@ -50,8 +51,35 @@ def test_a_stored_addon_gives_its_output_and_its_run_resumes(folder, tmp_path):
     assert load_file(copy / "training.safetensors")["optimizer1/0.step"] == 4
 
 
+def adapting(**options):
+    srtta = load_adaptation("srtta-paper", mode="lifelong", damage="noise", crop=8, **options)
+    return srtta, wrap(backbone(), adapt=srtta, precision="fp32")
+
+
+@pytest.mark.parametrize("folder", STATES, ids=lambda path: path.parent.name)
+def test_a_stored_adaptation_gives_its_output_and_goes_on(folder, tmp_path):
+    expected, state = (
+        load_file(folder / "output.safetensors")["output"],
+        folder / "state.safetensors",
+    )
+    assert (expected - backbone()(photo(12, 12))).abs().max() > 1e-3
+    torch.testing.assert_close(adapting(state=state, steps=0)[1](photo(12, 12)), expected)
+    srtta, restorer = adapting(state=state, steps=1)
+    restorer(photo(12, 12))
+    srtta.save(tmp_path / "next.safetensors")
+    assert load_file(tmp_path / "next.safetensors")["optimizer0/0.step"] == 4
+
+
+def store_state(folder):
+    srtta, restorer = adapting(steps=3, learning_rate=5e-3)
+    output = restorer(photo(12, 12))
+    srtta.save(folder / "state.safetensors")
+    save_file({"output": output.contiguous()}, folder / "output.safetensors")
+
+
 if __name__ == "__main__":
     destination, scratch = map(Path, sys.argv[1:])
+    store_state(destination / "srtta")
     for name in ADDONS:
         train_in(destination / name, scratch, steps=3)
         save_file(

@@ -1,9 +1,8 @@
 """Train the shipped add-on on the photos in $REBAIR_DATA/data/{train,singles}.
 
-python examples/recipes/tiny_addon.py denoiser.safetensors runs/tiny rebair_sdk/weights/tiny
+python examples/recipes/tiny_addon.py runs/tiny rebair_sdk/weights/tiny
 
-The file comes from denoiser.py. The first folder holds the run, which resumes;
-the second receives the weights in fp16.
+The first folder holds the run, which resumes; the second receives the weights in fp16.
 """
 
 import os
@@ -12,30 +11,47 @@ import sys
 from pathlib import Path
 
 import torch
-from denoiser import Denoiser
 from safetensors.torch import load_file, save_file
+from torch import nn
 
 from rebair_sdk import AddonConfig, BackboneSpec, Progress, Task, TrainConfig, train, wrap
 
 DATA = Path(os.environ.get("REBAIR_DATA", "../shared")) / "data"
 CONFIG = TrainConfig(
-    steps=4500, variants=2, unrelated_share=0.2, validation_share=0.06, validate_every=1000
+    steps=5000,
+    variants=2,
+    longest_side=448,
+    unrelated_share=0.2,
+    validation_share=0.06,
+    validate_every=1000,
 )
 
 
-def other_backbones(denoiser_weights: Path) -> list[Task]:
-    """CRAFT and DnCNN stay out, to show that the add-on carries over to unseen models."""
-    denoiser = Denoiser()
-    denoiser.load_state_dict(load_file(denoiser_weights))
-    colour, grey = (
-        BackboneSpec(denoiser, "Denoiser", scale=1, channels=n, size_multiple=2) for n in (3, 1)
+def other_backbones() -> list[Task]:
+    """CRAFT and DnCNN stay out, to show that the add-on carries over to unseen models.
+
+    The denoiser has to be a learned one. Behind a classical filter, the add-on learns to undo that
+    filter's mistakes, and then harms good denoisers.
+    """
+    colour = wrap("tiny-denoise").backbone
+    grey = BackboneSpec(
+        colour.module,
+        "Grey",
+        scale=1,
+        channels=1,
+        size_multiple=colour.spec.size_multiple,
+        call=lambda module, image, size: module(image.expand(-1, 3, -1, -1)).mean(1, keepdim=True),
     )
     return [
-        Task(DATA / "weights/DCTLSA_x4.pth", weight=0.5),
-        Task("tiny-edsr-x2", weight=0.2),
-        Task(colour, "noise:5-50", weight=0.12),
-        Task(grey, "noise:5-50", weight=0.1),
-        Task(colour, "jpeg:10-60", weight=0.08),
+        Task(DATA / "weights/DCTLSA_x4.pth", weight=1),
+        Task("tiny-edsr-x2", weight=0.4),
+        Task("tiny-real-x4", "real-world", weight=0.4),
+        Task("tiny-real-x4", "blur:0.1-2,bicubic,noise:0-5,jpeg:65-100", weight=0.4),
+        *(Task(nn.Identity(), weight=0.12, scale=scale) for scale in (1.5, 2.5, 3, 6.5)),
+        Task("tiny-denoise", "noise:10-55", weight=0.6),
+        Task(grey, "noise:10-50", weight=0.4),
+        Task("tiny-denoise", "blur:0.7-3,noise:0-2", weight=0.4),
+        Task("tiny-jpeg", "jpeg:7-45", weight=0.6),
     ]
 
 
@@ -45,20 +61,12 @@ def report(progress: Progress) -> None:
 
 
 if __name__ == "__main__":
-    denoiser, run, shipped = map(Path, sys.argv[1:])
+    run, shipped = map(Path, sys.argv[1:])
     torch.manual_seed(CONFIG.seed)
-    restorer = wrap("tiny-edsr-x4", addon=AddonConfig(), split="image", matchers=("ccn", "flow"))
-    also = other_backbones(denoiser)
-    folders = [DATA / "train", DATA / "singles"]
-    train(
-        restorer,
-        folders,
-        run,
-        CONFIG,
-        also=also,
-        cache=run.with_name("examples"),
-        on_progress=report,
-    )
+    addon = AddonConfig(preset="general")
+    restorer = wrap("tiny-edsr-x4", addon=addon, split="image", matchers=("ccn", "flow"))
+    folders, cache = [DATA / "train", DATA / "singles"], run.with_name("examples")
+    train(restorer, folders, run, CONFIG, also=other_backbones(), cache=cache, on_progress=report)
     weights = load_file(run / "addon.safetensors")
     save_file({name: w.half() for name, w in weights.items()}, shipped / "addon.safetensors")
     shutil.copy(run / "config.json", shipped)

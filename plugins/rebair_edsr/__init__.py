@@ -1,4 +1,4 @@
-"""EDSR (Lim et al., 2017), with a feature split, and two small models that ship with it."""
+"""EDSR (Lim et al., 2017), with a feature split, and three small models that ship with it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,12 @@ from rebair_sdk import BUILT_IN, Claim, Offer, hookimpl
 if TYPE_CHECKING:
     from rebair_sdk import Weights
 
-_SHIPPED = Path(__file__).parent / "weights"
+_WEIGHTS = Path(__file__).parent / "weights"
+_SHIPPED = {
+    "tiny-edsr-x4": "enlarges x4",
+    "tiny-edsr-x2": "enlarges x2",
+    "tiny-real-x4": "enlarges x4 despite blur, noise and JPEG",
+}
 _SITE = "https://cv.snu.ac.kr/research/EDSR/models/"
 _PUBLISHED = {
     "edsr-baseline-x2": "edsr_baseline_x2-1bc95232.pt",
@@ -23,10 +28,8 @@ _PUBLISHED = {
 @hookimpl
 def rebair_backbones() -> list[Offer[str]]:
     shipped = [
-        Offer(
-            name, f"enlarges {name[-2:]}; shipped", partial(str, _SHIPPED / f"{name}.safetensors")
-        )
-        for name in ("tiny-edsr-x4", "tiny-edsr-x2")
+        Offer(name, f"{summary}; shipped", partial(str, _WEIGHTS / f"{name}.safetensors"))
+        for name, summary in _SHIPPED.items()
     ]
     return shipped + [
         Offer(name, f"enlarges {name[-2:]}; downloads", partial(str, _SITE + file), "MIT")

@@ -82,6 +82,8 @@ def from_module(model: nn.Module) -> BackboneSpec:
         feature_unit=units or getattr(model, "img_range", 1.0),
         precisions=("fp32", "bf16"),
         tileable=True,
+        # All but the original's mean shifts, which are constants.
+        adaptable=("conv_", "body.", "upsample", "head.", "tail."),
     )
     if units:
         return replace(spec, call=lambda module, image, size: module(image * units) / units)

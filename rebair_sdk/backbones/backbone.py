@@ -46,6 +46,10 @@ class Backbone:
         self.name, self.device = name, device
         self._settings = dict(settings)
         self.precision: Precision = "fp32"
+        self.fast_precision: Precision = "fp32"
+        """That of the add-on and the matchers, in which an adaptation may train too."""
+        self.note: str | None = None
+        """What an adaptation did to this copy, for the user."""
         self._last_layer: str | None = None
         # Many models keep state between the lines of their forward pass.
         self._lock = _Lock()

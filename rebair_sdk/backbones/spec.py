@@ -66,6 +66,8 @@ class BackboneSpec:
     """The number types in which the model is safe."""
     tileable: bool = False
     """An output pixel depends only on its neighbourhood, so large inputs may be cut up."""
+    adaptable: tuple[str, ...] = ()
+    """How the names of the parameters to adapt at test time begin. By default, all are adapted."""
 
     def __post_init__(self) -> None:
         if self.padding not in ("reflect", "symmetric"):

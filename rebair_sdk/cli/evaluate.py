@@ -32,6 +32,7 @@ def evaluate(
     lpips: Annotated[bool, Option("--lpips", help="Also measure LPIPS.")] = False,
     seed: options.Seed = 0,
     adapt: options.Adapt = None,
+    adapt_settings: options.AdaptSettings = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     settings: options.Settings = None,
     plugin: options.Plugin = None,
@@ -46,7 +47,7 @@ def evaluate(
             matchers,
             settings,
             plugin=plugin,
-            adapt=adapt,
+            adapt=options.adaptation(adapt, adapt_settings),
             precision=precision,
             device=device,
         )

@@ -11,13 +11,12 @@ import rebair_sdk
 from rebair_sdk.errors import RebairError
 
 if TYPE_CHECKING:
-    from rebair_sdk import AddonConfig, Restorer
+    from rebair_sdk import Adaptation, AddonConfig, Restorer
 
 DEFAULT_BACKBONE = "tiny-edsr-x4"
 
-Backbone = Annotated[
-    str, Option(help="A checkpoint, a URL, hf://org/repo/file, or a name from `rebair plugins`.")
-]
+BACKBONE_HELP = "A checkpoint, a URL, hf://org/repo/file, or a name from `rebair plugins`."
+Backbone = Annotated[str, Option(help=BACKBONE_HELP)]
 Addon = Annotated[str, Option(help="A saved add-on's folder, auto (the shipped one) or none.")]
 Matchers = Annotated[
     list[str] | None, Option("--matcher", help="Replaces the matcher of its role; may be repeated.")
@@ -25,6 +24,10 @@ Matchers = Annotated[
 Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
 Adapt = Annotated[str | None, Option(help="A test-time adaptation from `rebair plugins`.")]
+AdaptSettings = Annotated[
+    list[str] | None,
+    Option("--adapt-set", help="For the adaptation, such as mode=domain; may be repeated."),
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", help="What the checkpoint lacks, such as res_scale=0.1; may be repeated."),
@@ -54,10 +57,16 @@ def wrapped(
     )
 
 
+def adaptation(name: str | None, settings: list[str] | None) -> Adaptation | None:
+    if settings and not name:
+        raise RebairError("--adapt-set needs --adapt.")
+    return rebair_sdk.load_adaptation(name, **dict(map(_setting, settings or ()))) if name else None
+
+
 def _setting(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
-        raise RebairError(f"--set takes NAME=VALUE, not '{text}'.")
+        raise RebairError(f"A setting is NAME=VALUE, not '{text}'.")
     try:
         return name, json.loads(value)
     except ValueError:

@@ -45,6 +45,18 @@ def plan_outputs(
     return jobs
 
 
+def check_state_file(path: Path, overwrite: bool) -> None:
+    # The suffix also keeps it from replacing any photo.
+    if path.suffix.lower() != ".safetensors":
+        raise RebairError(f"Cannot write {path}: the name of a state must end in .safetensors.")
+    _check_replaceable(path, overwrite)
+
+
+def _check_replaceable(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise RebairError(f"{path} exists already: choose another output, or pass --overwrite.")
+
+
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino
@@ -62,7 +74,4 @@ def _check_free(jobs: Sequence[Job], originals: Sequence[Path], overwrite: bool)
                 )
             if path.exists() and _identity(path) in protected:
                 raise RebairError(f"{path} is an input or a reference: choose another output.")
-            if path.exists() and not overwrite:
-                raise RebairError(
-                    f"{path} exists already: choose another output, or pass --overwrite."
-                )
+            _check_replaceable(path, overwrite)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,11 +26,21 @@ def restore(
         list[Path] | None,
         Option("--ref", help="A sharp photo of the same scene, or a folder; may be repeated."),
     ] = None,
-    backbone: options.Backbone = options.DEFAULT_BACKBONE,
+    backbone: Annotated[
+        str | None,
+        Option(
+            help=f"{options.BACKBONE_HELP} By default tiny-real-x4, or tiny-denoise at scale 1."
+        ),
+    ] = None,
     addon: options.Addon = "auto",
     matchers: options.Matchers = None,
     scale: Annotated[float | None, Option(help="The enlargement, if not the backbone's.")] = None,
+    strength: Annotated[float, Option(min=0, max=2, help="Multiplies what references add.")] = 1,
     adapt: options.Adapt = None,
+    adapt_settings: options.AdaptSettings = None,
+    save_state: Annotated[
+        Path | None, Option(help="A file for what the adaptation has learned by the end.")
+    ] = None,
     compare: Annotated[
         bool, Option("--compare", help="Also write NAME.compare.png, which shows what changed.")
     ] = False,
@@ -40,21 +51,25 @@ def restore(
     device: options.Device = "auto",
 ) -> None:
     """Restore photos, borrowing detail from references."""
-    from rebair_sdk.cli.outputs import plan_outputs
+    from rebair_sdk.cli.outputs import check_state_file, plan_outputs
     from rebair_sdk.images import expand_folder
 
     reference_files = [file for path in refs or () for file in expand_folder(path)]
     with rebair_sdk.join_processes(device) as processes:
         jobs = plan_outputs(inputs, reference_files, output.expanduser(), compare, overwrite)
+        if save_state:
+            if not adapt or processes.count > 1:
+                raise RebairError("--save-state needs --adapt, and a single process.")
+            check_state_file(save_state.expanduser(), overwrite)
         # Nobody writes until all have checked that the outputs are free.
         processes.wait()
         restorer = options.wrapped(
-            backbone,
+            backbone or _default_backbone(addon, adapt, scale),
             addon,
             matchers,
             settings,
             plugin=plugin,
-            adapt=adapt,
+            adapt=options.adaptation(adapt, adapt_settings),
             precision=precision,
             device=device,
         )
@@ -62,19 +77,36 @@ def restore(
             restorer.adaptation.check_can_divide(processes.count)
         references = restorer.prepare(reference_files)
         # torchrun ends all processes when one fails, so none reports a failure before the end.
-        succeeded = processes.map(lambda job: _restore_one(restorer, job, references, scale), jobs)
+        succeeded = processes.map(
+            partial(_restore_one, restorer, references, scale, strength), jobs
+        )
+    if save_state and restorer.adaptation and any(succeeded):
+        restorer.adaptation.save(save_state)
     if not all(succeeded):
         raise Exit(1)
 
 
+def _default_backbone(addon: str, adapt: str | None, scale: float | None) -> str:
+    if addon not in ("auto", "none"):
+        return options.DEFAULT_BACKBONE  # That of `rebair train`.
+    if scale is not None and scale <= 1:
+        return "tiny-denoise"
+    # People's photos are rarely clean, which an adaptation sees to by itself.
+    return options.DEFAULT_BACKBONE if adapt else "tiny-real-x4"
+
+
 def _restore_one(
-    restorer: Restorer, job: Job, references: Sequence[PreparedReference], scale: float | None
+    restorer: Restorer,
+    references: Sequence[PreparedReference],
+    scale: float | None,
+    strength: float,
+    job: Job,
 ) -> bool:
     source, destination, comparison = job
     # A folder of references may well hold the photo itself.
     others = [r for r in references if Path(r.name).resolve() != source.resolve()]
     try:
-        result = restorer.restore(source, others, scale)
+        result = restorer.restore(source, others, scale, strength)
         result.save(destination)
         if comparison:
             result.save_comparison(comparison)
@@ -83,6 +115,8 @@ def _restore_one(
         return False
     height, width = result.image.shape[2:]
     lines = [f"{source} -> {destination} ({width}x{height})"]
+    if result.adaptation:
+        lines.append(f"  {result.adaptation}")
     if restorer.addon:
         lines += _describe_use(result)
     say(*lines, *([f"  Comparison: {comparison}"] if comparison else []))

@@ -20,6 +20,7 @@ Array = NDArray[np.float32]
 
 _MARGIN_CELLS = 16
 _NOISE_FLOOR = 2e-5
+_BLURS = (2.0, 1.4, 1.1, 0.9, 0.75, 0.6, 0.5)
 _DERIVATIVE = np.array([[1, -8, 0, 8, -1]], np.float32) / 12
 
 
@@ -79,6 +80,9 @@ class Canvas:
             to_grey(reduce(image, self.cell) if hint.cells is None else hint.cells)
         )
         self._texture = self.image_cells - _blur(self.image_cells, 1)
+        self._softness = 0.0
+        if hint.homography is not None:
+            self._softness = self._extra_blur()
 
     def no_offsets(self) -> Array:
         return np.zeros_like(self._centres)
@@ -148,6 +152,18 @@ class Canvas:
         )
         return match.within(self._reference_size)
 
+    def _extra_blur(self) -> float:
+        """In cells: the blur that makes the reference as soft as the image."""
+        cells, exists = self.reference_cells(self.no_offsets()), self._exists(self.no_offsets())
+
+        def sharpness(picture: Array) -> float:
+            fine, coarse = picture - _blur(picture, 0.7), _blur(picture, 1.5) - _blur(picture, 4)
+            return float((np.abs(fine) * exists).sum() / ((np.abs(coarse) * exists).sum() + 1e-6))
+
+        own = sharpness(self.image_cells)
+        enough = (sigma for sigma in _BLURS if sharpness(_blur(cells, sigma)) >= own)
+        return next(enough, 0.0)
+
     def _dense(self, offsets: Array) -> Array:
         height, width = self._pixels.shape[:2]
         return self._pixels + np.asarray(cv2.resize(offsets, (width, height)), np.float32)
@@ -160,7 +176,8 @@ class Canvas:
         warped = cv2.remap(
             values, self._dense(offsets), None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
         )
-        return self._reduce(np.asarray(warped, np.float32))
+        cells = self._reduce(np.asarray(warped, np.float32))
+        return _blur(cells, self._softness) if self._softness else cells
 
     def _exists(self, offsets: Array) -> Array:
         points = _to_planes(self._centres + offsets)

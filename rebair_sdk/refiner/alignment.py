@@ -57,6 +57,7 @@ class Aligned(NamedTuple):
     confidence: Tensor
     change: Tensor | None = None
     """N x 3 x H x W: what the reference proposes to add to the backbone's output."""
+    coarse_changes: Tensor | None = None
 
 
 class PostAlignment(nn.Module):
@@ -68,7 +69,7 @@ class PostAlignment(nn.Module):
         self.read = conv(3 * config.fold**2, config.channels[0])
         self.pyramid = Pyramid(config)
 
-    def forward(self, source: Source, own: evidence.Bands) -> Aligned:
+    def forward(self, source: Source, own: evidence.DraftBands) -> Aligned:
         reference, points = source.used_part(self.config.stride)
         levels = self.pyramid(self.read(folded(reference - 0.5, self.config.fold)))
         aligned = []
@@ -90,7 +91,7 @@ class PreAlignment(nn.Module):
         self.read = conv((width + 3) * config.fold**2, width)
         self.pyramid = Pyramid(config)
 
-    def forward(self, source: Source, own: evidence.Bands) -> Aligned:
+    def forward(self, source: Source, own: evidence.DraftBands) -> Aligned:
         reference, points = source.used_part(1)
         nearest = points.round()
         warped = sample(self.shallow(folded(reference - 0.5, 1)), nearest, "nearest")
@@ -103,14 +104,20 @@ class PixelAlignment(nn.Module):
 
     def __init__(self, config: StageConfig) -> None:
         super().__init__()
-        self.fold = config.fold
-        self.read = conv(evidence.PLANES * config.fold**2, config.channels[0], edge_kernel(config))
+        self.fold, self.widely = config.fold, config.alignment == "bands"
+        planes = evidence.WIDE_PLANES if self.widely else evidence.PLANES
+        self.read = conv(planes * config.fold**2, config.channels[0], edge_kernel(config))
         self.pyramid = Pyramid(config)
 
-    def forward(self, source: Source, own: evidence.Bands) -> Aligned:
-        change, planes = evidence.compare(own, source.warped(), source.confidence)
-        levels = self.pyramid(self.read(folded(planes, self.fold)))
-        return Aligned(levels, source.confidence, change)
+    def forward(self, source: Source, own: evidence.DraftBands) -> Aligned:
+        found = evidence.compare(own, source.warped(), source.confidence, self.widely)
+        levels = self.pyramid(self.read(folded(found.planes, self.fold)))
+        return Aligned(levels, source.confidence, found.change, found.coarse_changes)
 
 
-ALIGNMENTS = {"post": PostAlignment, "pre": PreAlignment, "pixels": PixelAlignment}
+ALIGNMENTS = {
+    "post": PostAlignment,
+    "pre": PreAlignment,
+    "pixels": PixelAlignment,
+    "bands": PixelAlignment,
+}

@@ -14,7 +14,7 @@ from rebair_sdk.refiner.alignment import ALIGNMENTS, Aligned, Source
 from rebair_sdk.refiner.attention import ReferenceAttention
 from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, conv, edge_kernel, folded, zero_conv
 from rebair_sdk.refiner.draft import Draft, cell_size
-from rebair_sdk.refiner.evidence import DETAIL_GAIN, Bands
+from rebair_sdk.refiner.evidence import DETAIL_GAIN, Bands, DraftBands
 from rebair_sdk.tiling import Region
 
 _IMAGE_PLANES = 8
@@ -36,7 +36,8 @@ class Stage(nn.Module):
         super().__init__()
         self.config = config
         width, area, kernel = config.channels[0], config.fold**2, edge_kernel(config)
-        self.borrows = config.alignment == "pixels"
+        self.borrows = config.warps_pixels
+        self.coarse_bands = 2 if config.alignment == "bands" else 0
         self.read_image = conv(_IMAGE_PLANES * area, width, kernel)
         self.pyramid = Pyramid(config)
         self.alignment = ALIGNMENTS[config.alignment](config)
@@ -49,9 +50,10 @@ class Stage(nn.Module):
         self.ups = nn.ModuleList(
             nn.ConvTranspose2d(b, a, 2, 2) for a, b in pairwise(config.channels)
         )
-        self.write_image = zero_conv(width, (5 if self.borrows else 3) * area, kernel)
+        gates = 2 + self.coarse_bands if self.borrows else 0
+        self.write_image = zero_conv(width, (3 + gates) * area, kernel)
         if self.borrows:
-            self.read_borrowed = conv(4 * area, width, 1)
+            self.read_borrowed = conv((4 + self.coarse_bands) * area, width, 1)
         if feature_channels:
             self.read_features = zero_conv(feature_channels * area, width, 1)
             self.write_features = zero_conv(width, feature_channels * area, 1)
@@ -62,7 +64,8 @@ class Stage(nn.Module):
         """`image` (N x 3 x H x W) and `features` (N x C x H x W) are the result so far."""
         fold, whole = self.config.fold, Region(0, 0, *size_of(image))
         size = round_up(whole.size, self.config.stride)
-        bands = Bands(pad_to(draft.restored, size), cell_size(draft.scale))
+        restored, enlarged = pad_to(draft.restored, size), pad_to(draft.enlarged, size)
+        bands = DraftBands(restored, enlarged, cell_size(draft.scale))
         added = pad_to(image - draft.restored, size)
         levels = self._read(draft, image, features, bands)
         aligned = [self.alignment(source.padded(self.config.stride), bands) for source in sources]
@@ -78,7 +81,8 @@ class Stage(nn.Module):
         if self.borrows:
             for share, reference in zip(shares.split(1, dim=1), aligned, strict=True):
                 borrowed = borrowed + share * reference.change
-            planes = torch.cat([borrowed * DETAIL_GAIN, heeded], 1)
+            coarse = _mixed_coarse_changes(shares, aligned, bands.cell)
+            planes = torch.cat([borrowed * DETAIL_GAIN, heeded, coarse * DETAIL_GAIN], 1)
             query = query + self.read_borrowed(folded(planes, fold))
         fused = self._fuse(0, query, mixed)
 
@@ -87,7 +91,8 @@ class Stage(nn.Module):
         written = F.pixel_shuffle(self.write_image(fused).contiguous(), fold).float()
         change = written[:, :3] * licence
         if self.borrows:
-            change = change + written[:, 3:4] * borrowed + written[:, 4:] * _smoothed(borrowed)
+            change = change + written[:, 3:4] * borrowed + written[:, 4:5] * _smoothed(borrowed)
+            change = change + (written[:, 5:] * coarse).sum(1, keepdim=True)
         if features is not None:
             features = whole.of(F.pixel_shuffle(self.write_features(fused), fold) * licence)
         return Update(whole.of(change), features, whole.of(shares))
@@ -119,6 +124,15 @@ class Stage(nn.Module):
 
     def _fuse(self, level: int, query: Tensor, mixed: Tensor) -> Tensor:
         return query + self.fusions[level](torch.cat([query, mixed], 1))
+
+
+def _mixed_coarse_changes(shares: Tensor, aligned: Sequence[Aligned], cell: int) -> Tensor:
+    """N x B x H x W, where B is 0 unless the references propose any."""
+    changes = [one.coarse_changes for one in aligned if one.coarse_changes is not None]
+    if not changes:
+        return shares[:, :0]
+    weights = F.avg_pool2d(shares, cell, ceil_mode=True)[:, :, None]
+    return enlarge((weights * torch.stack(changes, 1)).sum(1), cell, size_of(shares), "bicubic")
 
 
 def _smoothed(image: Tensor) -> Tensor:

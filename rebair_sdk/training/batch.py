@@ -32,7 +32,8 @@ class Batch:
         backbone, restored, size, tap = self.job.backbone, self.restored, size_of(self.target), None
         if addon.feature_channels:
             tap = FeatureTap(backbone, backbone.encode(self.image, size), size)
-            restored = tap.decoded
+            # The output for the whole photo is better than that for a crop, and is what users get.
+            restored = tap.decoded if restored is None else restored
         restored = to_rgb(
             resize(backbone(self.image, size) if restored is None else restored, size)
         )

@@ -31,7 +31,7 @@ def load_examples(
     assert restorer.addon
     shared = (
         matcher_settings(restorer),
-        [(s.match_against, s.alignment == "pixels") for s in restorer.addon.config.stages],
+        [(s.match_against, s.warps_pixels) for s in restorer.addon.config.stages],
         (config.longest_side, config.max_references, config.spoil_references),
     )
     contexts = [repr((shared, job.describe())) for job in jobs]

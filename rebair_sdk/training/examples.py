@@ -68,7 +68,7 @@ def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, 
 def _stored(source: Source, stage: StageConfig) -> dict[str, Tensor]:
     assert source.points is not None
     confidence = (source.confidence * 255).ceil().to(torch.uint8)
-    if stage.alignment == "pixels":
+    if stage.warps_pixels:
         return {"warped": to_bytes(source.warped()), "confidence": confidence}
     return {
         "reference": to_bytes(source.reference),

@@ -2,12 +2,13 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from helpers import save_image, small_addon, stereo_pair
-from rebair_sdk import psnr, wrap
+from rebair_sdk import Degradation, RebairError, psnr, wrap
 from rebair_sdk.images import read_picture
 
 
@@ -33,7 +34,7 @@ def test_restore_sharpens_and_says_what_it_used(rebair):
     assert "noise.png: no match" in out
     image, target, _ = stereo_pair()
     assert (
-        psnr(read_picture("out.png").colour, target) > psnr(wrap("tiny-edsr-x4")(image), target) + 1
+        psnr(read_picture("out.png").colour, target) > psnr(wrap("tiny-real-x4")(image), target) + 1
     )
     with Image.open("out.compare.png") as comparison:
         assert comparison.width > 4 * 208
@@ -51,6 +52,28 @@ def test_restore_passes_its_options_on(rebair):
     options = "--backbone tiny-edsr-x2 --scale 1.5 --matcher flow --precision fp32 --device cpu"
     assert rebair("restore", "in.png", "--ref", "refs", "-o", "out", *options.split())[0] == 0
     assert read_picture("out/in.png").colour.shape == (1, 3, 60, 78)
+
+
+def test_strength_scales_what_references_add(rebair):
+    image, _, reference = stereo_pair()
+    restorer = wrap("tiny-real-x4")
+    bare, full, half = (restorer(image, [reference], strength=s) for s in (0, 1, 0.5))
+    assert torch.equal(bare, restorer(image))
+    torch.testing.assert_close(half, (bare + full) / 2)
+    assert rebair("restore", "in.png", "--ref", "refs", "-o", "out.png", "--strength", 0.5)[0] == 0
+    assert (
+        psnr(read_picture("out.png").colour, half) > psnr(read_picture("out.png").colour, full) + 10
+    )
+    with pytest.raises(RebairError, match="strength must be"):
+        restorer(image, strength=float("nan"))
+
+
+def test_scale_1_sharpens_a_soft_photo(rebair):
+    _, target, _ = stereo_pair()
+    soft = Degradation("blur:2")(target, 1, np.random.default_rng(0))
+    save_image(soft, "soft.png")
+    assert rebair("restore", "soft.png", "--ref", "refs", "-o", "out.png", "--scale", 1)[0] == 0
+    assert psnr(read_picture("out.png").colour, target) > psnr(soft, target) + 1.2
 
 
 def test_a_bad_file_does_not_end_a_batch(rebair, tmp_path):

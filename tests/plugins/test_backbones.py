@@ -31,7 +31,8 @@ def test_every_built_in_backbone_plugin_is_covered():
     ours = distribution("rebair-sdk").entry_points.names
     claimants = registry.manager().hook.rebair_claim_weights.get_hookimpls()
     assert {c.plugin_name for c in claimants} & ours == {name.split("/")[0] for name in MODELS} | {
-        "spandrel"
+        "spandrel",
+        "unet",
     }
 
 

@@ -13,7 +13,7 @@ from rebair_sdk.refiner.draft import Draft
 from rebair_sdk.testing import photo
 from rebair_sdk.tiling import Region
 
-ALIGNMENTS = ["post", "pre", "pixels"]
+ALIGNMENTS = ["post", "pre", "pixels", "bands"]
 stages = st.builds(
     StageConfig,
     role=st.sampled_from(["robust", "precise"]),

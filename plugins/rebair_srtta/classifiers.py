@@ -1,0 +1,80 @@
+"""Telling what is wrong with a 1 x C x H x W image in 0..1."""
+
+import math
+from functools import cache
+from itertools import compress, product
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rebair_sdk import PathLike, RebairError, read_weights, size_of, to_rgb
+from rebair_srtta.crops import at_least, middle
+from rebair_srtta.damage import FAINTEST, KINDS, Damage, Strengths
+from rebair_srtta.network import STRENGTH_FLOORS, TILE, DamageNetwork
+
+WEIGHTS = Path(__file__).parent / "weights" / "classifier.safetensors"
+_MOST_TILES_EACH_WAY, _JPEG_BLOCK = 8, 16
+_SHARPEST_SHARE, _DOUBT = 0.15, 3
+_LARGEST_SIDE = 1024
+
+
+@cache
+def _shipped() -> DamageNetwork:
+    with torch.random.fork_rng(devices=[]):
+        network = DamageNetwork()
+    network.load_state_dict(read_weights(WEIGHTS))
+    return network.eval().requires_grad_(False)
+
+
+def _tiles(image: Tensor) -> Tensor:
+    """Spread over the image, on JPEG's grid. Any size of image costs the same."""
+    image = at_least(to_rgb(image), TILE)
+    counts = (min(2 * n // TILE - 1, _MOST_TILES_EACH_WAY) for n in size_of(image))
+    starts = (
+        np.linspace(0, n - TILE, count).astype(int) // _JPEG_BLOCK * _JPEG_BLOCK
+        for n, count in zip(size_of(image), counts, strict=True)
+    )
+    return torch.cat([image[..., y : y + TILE, x : x + TILE] for y, x in product(*starts)])
+
+
+def diagnose(image: Tensor) -> Damage:
+    """By the shipped classifier, on the CPU. Absent kinds have strengths too."""
+    logits, levels, shapes = _shipped()(_tiles(image).clamp(0, 1).cpu())
+    # Sky, and whatever is out of focus, look blurred in any photo, so the sharpest tiles decide.
+    shares = torch.tensor([_SHARPEST_SHARE, 0.5])
+    (sharp, *_), (_, *others) = logits.quantile(shares, dim=0).tolist()
+    (blur, *_), (_, *rest) = (levels.quantile(shares, dim=0).expm1() * STRENGTH_FLOORS).tolist()
+    # An image smaller than a tile was mirrored to fill it, which shows less than it seems to.
+    doubt = _DOUBT * max(1 - math.prod(size_of(image)) / TILE**2, 0)
+    kinds = frozenset(compress(KINDS, (logit > doubt for logit in (sharp, *others))))
+    strengths = Strengths(*map(max, (blur, *rest), FAINTEST))
+    return Damage(kinds, strengths, tuple(shapes.mean(0).softmax(0).tolist()))
+
+
+class PublishedClassifier(nn.Module):
+    """The authors' ResNet-50, from their `classifier.pt`. It knows no impulses and no strengths."""
+
+    def __init__(self, path: PathLike) -> None:
+        super().__init__()
+        weights = read_weights(path)
+        with torch.random.fork_rng(devices=[]):
+            self.backbone = timm.create_model("resnet50")
+            self.head, self.classifier = nn.Linear(1000, 128), nn.Linear(128, 3)
+        try:
+            self.load_state_dict(weights)
+        except RuntimeError as error:
+            raise RebairError(f"{path} is not SRTTA's published classifier.pt.") from error
+        self.eval().requires_grad_(False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """Logits of blur, noise and JPEG. The authors' adaptation code feeds it BGR."""
+        return self.classifier(F.normalize(self.head(self.backbone(to_rgb(image).flip(1)))))
+
+    def kinds(self, image: Tensor) -> frozenset[str]:
+        """From the middle of a large image, to bound the memory."""
+        logits = self(middle(image, _LARGEST_SIDE).cpu())
+        return frozenset(kind for kind, logit in zip(KINDS, logits[0], strict=False) if logit > 0)

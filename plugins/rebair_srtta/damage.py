@@ -1,0 +1,128 @@
+"""What is wrong with an image, and doing the like to other pictures."""
+
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from rebair_sdk import RebairError
+from rebair_srtta import operations
+from rebair_srtta.operations import SHAPES, Random, blur_kernel
+
+KINDS = ("blur", "noise", "jpeg", "impulse")
+_AMOUNTS = {"blur": (0.1, 5), "noise": (1, 100), "jpeg": (1, 100), "impulse": (0.001, 0.6)}
+_SPREAD, _BLUR_SPREAD = 0.2, 0.33
+"""Of a strength's logarithm, so that an estimate need not be exact. Blur is hardest to judge."""
+
+
+class Strengths(NamedTuple):
+    blur: float
+    """A Gaussian's deviation, in pixels of the input."""
+    grey_noise: float
+    colour_noise: float
+    """Deviations along `COLOUR_AXES`, in 0..1."""
+    jpeg: float
+    """The factor on the standard tables."""
+    impulse: float
+    """The share of values that were replaced."""
+
+
+FAINTEST = Strengths(0.3, 2 / 255, 0, 0.1, 0.005)
+
+
+@dataclass(frozen=True)
+class Damage:
+    kinds: frozenset[str]
+    strengths: Strengths
+    shapes: tuple[float, ...] = (1, 0, 0)
+    """How likely the blur is to have each of `SHAPES`. Undoing the wrong one costs decibels."""
+
+    def __str__(self) -> str:
+        """As `damage=` takes it."""
+        blur, grey, colour, factor, share = self.strengths
+        amounts = {
+            "blur": f"{blur:.2f}",
+            "noise": f"{255 * math.sqrt((grey**2 + 2 * colour**2) / 3):.0f}",
+            "jpeg": f"{50 / factor if factor > 1 else 100 - 50 * factor:.0f}",
+            "impulse": f"{share:.3f}",
+        }
+        return ",".join(f"{kind}:{amounts[kind]}" for kind in KINDS if kind in self.kinds)
+
+    def as_named(self, named: dict[str, float | None], is_grey: bool) -> "Damage":
+        """With the user's kinds, and their amounts where they gave any."""
+        strengths = self.strengths
+        if amount := named.get("blur"):
+            strengths = strengths._replace(blur=amount)
+        if amount := named.get("noise"):
+            grey, colour = (math.sqrt(3) * amount, 0) if is_grey else (amount, amount)
+            strengths = strengths._replace(grey_noise=grey / 255, colour_noise=colour / 255)
+        if amount := named.get("jpeg"):
+            strengths = strengths._replace(jpeg=float(operations.coarseness(amount)))
+        if amount := named.get("impulse"):
+            strengths = strengths._replace(impulse=amount)
+        return replace(self, kinds=frozenset(named), strengths=strengths)
+
+    def blurred(self, pictures: Tensor, zoom: float, random: Random) -> Tensor:
+        """For N x C x H x W with `zoom` pixels to each of the input's."""
+        if "blur" not in self.kinds:
+            return pictures
+        sigma, odds = self.strengths.blur * zoom, np.array(self.shapes) / sum(self.shapes)
+        kernels = [
+            blur_kernel(
+                shape, sigma * random.lognormal(0, _BLUR_SPREAD, 2), random.uniform(0, math.pi)
+            )
+            for shape in random.choice(SHAPES, len(pictures), p=odds)
+        ]
+        return operations.blur(pictures, kernels)
+
+    def spoiled(self, pictures: Tensor, random: Random) -> Tensor:
+        """All that follows the blur, on N x C x H x W at the input's scale."""
+        strengths = self.strengths
+        noise, jpeg, impulse = random.lognormal(0, _SPREAD, (3, len(pictures)))
+        if "noise" in self.kinds:
+            grey, colour = noise * strengths.grey_noise, noise * strengths.colour_noise
+            pictures = operations.noise(pictures, grey, colour, random)
+        if "impulse" in self.kinds:
+            pictures = operations.impulses(pictures, impulse * strengths.impulse, random)
+        if "jpeg" in self.kinds:
+            pictures = operations.jpeg(pictures.clamp(0, 1), jpeg * strengths.jpeg)
+        return operations.in_8_bits(pictures)
+
+
+def second_order(crops: Tensor, kinds: Collection[str], random: Random) -> Tensor:
+    """The paper's further damage: fixed ranges, and Gaussian noise for every kind of noise."""
+    count = len(crops)
+    if "blur" in kinds:
+        sigmas = random.uniform(0.2, 3, (count, 2))
+        sigmas = np.where(random.random((count, 1)) < 0.5, sigmas[:, :1], sigmas)
+        angles, radii = random.uniform(-math.pi, math.pi, count), random.integers(3, 11, count)
+        draws = zip(sigmas, angles, radii, strict=True)
+        crops = operations.blur(crops, [blur_kernel("gaussian", *draw) for draw in draws])
+    if "noise" in kinds or "impulse" in kinds:
+        sigma, is_grey = random.uniform(1, 30, count) / 255, random.random(count) < 0.4
+        grey, colour = np.where(is_grey, math.sqrt(3) * sigma, sigma), sigma * ~is_grey
+        crops = operations.noise(crops, grey, colour, random)
+    if "jpeg" in kinds:
+        crops = operations.jpeg(crops, operations.coarseness(random.uniform(30, 95, count)))
+    return operations.in_8_bits(crops)
+
+
+def parse_damage(text: str) -> dict[str, float | None]:
+    """From such as "blur,noise:20". "clean" has no kinds."""
+    named: dict[str, float | None] = {}
+    for part in [] if text.strip().lower() == "clean" else text.lower().split(","):
+        found = re.fullmatch(rf"\s*({'|'.join(KINDS)})\s*(?::\s*([0-9]*\.?[0-9]+)\s*)?", part)
+        if not found:
+            raise RebairError(
+                f"'{part}' is not a kind of damage: use auto, clean, or some of "
+                "blur[:SIGMA], noise[:SIGMA], jpeg[:QUALITY] and impulse[:SHARE]."
+            )
+        low, high = _AMOUNTS[found[1]]
+        if found[2] and not low <= float(found[2]) <= high:
+            raise RebairError(f"The amount of {found[1]} must be from {low} to {high}.")
+        named[found[1]] = float(found[2]) if found[2] else None
+    return named

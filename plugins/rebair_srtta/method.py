@@ -1,0 +1,81 @@
+"""What the two presets have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from rebair_sdk import Backbone, reduce
+from rebair_srtta.config import SrttaConfig
+from rebair_srtta.crops import ZOOM, at_least, middle
+from rebair_srtta.damage import Damage
+from rebair_srtta.operations import Random
+from rebair_srtta.preservation import free_weights
+from rebair_srtta.student import fast_copy
+from rebair_srtta.trial import run_trial
+
+_TRIAL_SIDE, _VALUES_AT_ONCE = 32, 6e7
+
+
+class Case(NamedTuple):
+    image: Tensor
+    references: Sequence[Tensor]
+    damage: Damage
+    random: Random
+
+
+class Course(ABC):
+    """The training for one image."""
+
+    @abstractmethod
+    def lesson(self, student: Backbone, step: int) -> tuple[Iterator[Tensor], float]:
+        """The parts of a step's loss, and its rate."""
+
+    @abstractmethod
+    def error(self, student: Backbone) -> float:
+        """On crops that stay the same."""
+
+
+class Method(ABC):
+    """A preset, with all that depends on the backbone alone. `photos` are clean and sharp."""
+
+    tolerance: ClassVar[float]
+    """The student is used only if its error is below this times the backbone's."""
+    keeps_moments: ClassVar[bool]
+    """Whether the optimisers' state carries over with the weights."""
+
+    def __init__(self, backbone: Backbone, photos: Sequence[Tensor], config: SrttaConfig) -> None:
+        self.backbone, self.teacher, self.photos = backbone, fast_copy(backbone), photos
+        self.trial_image = at_least(middle(photos[0], _TRIAL_SIDE), _TRIAL_SIDE)
+        self.names, cost = run_trial(backbone, self.output, self.trial_image)
+        self.budget = config.budget(cost)
+        self.crops_at_once = max(int(_VALUES_AT_ONCE / (cost * self.budget.crop**2)), 1)
+
+    @cached_property
+    def freedom(self) -> dict[str, Tensor]:
+        """For each weight that learns: how far a step of 1 moves it, or 0 where it is preserved."""
+        units = self.units()
+        if not self.budget.preserve:
+            return units
+        inputs = [reduce(photo, ZOOM) for photo in self.photos]
+        masks = free_weights(self.backbone, list(units), inputs, self.budget.preserve)
+        return {name: unit * masks[name] for name, unit in units.items()}
+
+    @staticmethod
+    @abstractmethod
+    def output(backbone: Backbone, images: Tensor) -> Tensor:
+        """What the loss compares."""
+
+    @staticmethod
+    @abstractmethod
+    def make_optimizers(weights: list[Tensor]) -> list[Optimizer]: ...
+
+    @abstractmethod
+    def units(self) -> dict[str, Tensor]:
+        """`freedom`, before anything is preserved."""
+
+    @abstractmethod
+    def course(self, case: Case) -> Course: ...

@@ -1,0 +1,74 @@
+"""The paper's method: damage the input further, and learn to give the features that it had."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from rebair_sdk import Backbone, size_of
+from rebair_srtta.crops import Turn, at_least
+from rebair_srtta.damage import second_order
+from rebair_srtta.method import Case, Course, Method
+from rebair_srtta.operations import charbonnier
+
+_EXAM_CROPS = 4
+_BODY = ("body.", "conv_after_body.")
+"""All that the authors train of EDSR, in a model that has such a part."""
+
+
+class SecondOrder(Method):
+    # Its loss says little about the result, so only a run that has diverged is turned down.
+    tolerance, keeps_moments = 3.0, True
+
+    @staticmethod
+    def output(backbone: Backbone, images: Tensor) -> Tensor:
+        unit = backbone.spec.feature_unit if backbone.spec.split else 1
+        features = backbone.encode(images).features
+        return features if unit == 255 else features * (255 / unit)
+
+    @staticmethod
+    def make_optimizers(weights: list[Tensor]) -> list[Optimizer]:
+        return [torch.optim.Adam(weights, foreach=True)]
+
+    def units(self) -> dict[str, Tensor]:
+        body = [name for name in self.names if name.startswith(_BODY)]
+        return dict.fromkeys(body or self.names, torch.ones((), device=self.backbone.device))
+
+    def course(self, case: Case) -> Course:
+        return _Course(self, case)
+
+
+class _Course(Course):
+    def __init__(self, method: SecondOrder, case: Case) -> None:
+        self._method, self._case = method, case
+        self._image = at_least(case.image, method.budget.crop)
+        crops, self._exam = self._draw(_EXAM_CROPS)
+        with torch.no_grad():
+            self._answers = method.output(method.teacher, crops)
+
+    def lesson(self, student: Backbone, step: int) -> tuple[Iterator[Tensor], float]:
+        return self._losses(student), self._method.budget.learning_rate
+
+    @torch.no_grad()
+    def error(self, student: Backbone) -> float:
+        return float(charbonnier(self._method.output(student, self._exam) - self._answers))
+
+    def _losses(self, student: Backbone) -> Iterator[Tensor]:
+        method, budget = self._method, self._method.budget
+        pairs = (part.split(method.crops_at_once) for part in self._draw(budget.batch_size))
+        for crops, worse in zip(*pairs, strict=True):
+            with torch.no_grad():
+                goals = [method.output(model, crops) for model in (student, method.teacher)]
+            features = method.output(student, worse)
+            consistency, anchor = (charbonnier(features - goal) for goal in goals)
+            yield (consistency + anchor) * len(crops) / budget.batch_size
+
+    def _draw(self, count: int) -> tuple[Tensor, Tensor]:
+        """Crops of the input, and the same with further damage."""
+        random, side = self._case.random, self._method.budget.crop
+        corners = random.integers([n - side + 1 for n in size_of(self._image)], size=(count, 2))
+        crops = torch.cat(
+            [Turn.draw(random)(self._image[..., y : y + side, x : x + side]) for y, x in corners]
+        )
+        return crops, second_order(crops, self._case.damage.kinds, random)
