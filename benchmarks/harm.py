@@ -25,7 +25,7 @@ def spoiled(photo: Tensor, damage: str) -> Tensor:
 
 def measure(scene: Scene) -> dict[str, float]:
     image, good, target, _ = make_case(scene, Degradation(), 4, 3, 0)
-    stranger, bare = to_rgb(read_photos(unrelated_to(scene))[0]), RESTORER(image)
+    stranger, bare = to_rgb(next(read_photos(unrelated_to(scene)))), RESTORER(image)
     bad = {
         "unrelated": stranger,
         "blank": torch.full_like(stranger, 0.5),

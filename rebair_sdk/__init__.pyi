@@ -32,11 +32,13 @@ from .matching.matcher import Hint as Hint
 from .matching.matcher import Match as Match
 from .matching.matcher import Matcher as Matcher
 from .matching.matcher import load_matcher as load_matcher
+from .matching.smoothing import smooth_step as smooth_step
 from .metrics import psnr as psnr
 from .metrics import ssim as ssim
 from .muon import make_optimizers as make_optimizers
 from .muon import set_rate as set_rate
 from .pixels import Size as Size
+from .pixels import enlarge as enlarge
 from .pixels import mirror_to as mirror_to
 from .pixels import pad_to as pad_to
 from .pixels import reduce as reduce

@@ -32,13 +32,21 @@ def check_images(images: Any, name: str, batch: int | None = None) -> None:
 
 def check_values(images: Tensor, name: str) -> None:
     """Values may stray from 0..1, but an image in 0..255 would be restored wrongly."""
-    mean = float(images.detach().mean(dtype=torch.float32))
-    if not math.isfinite(mean):
-        raise RebairError(f"{name} has values that are not finite.")
-    if mean > _BRIGHTEST_MEAN:
+    check_finite(images, name)
+    if (mean := float(images.detach().mean(dtype=torch.float32))) > _BRIGHTEST_MEAN:
         raise RebairError(
             f"{name} has a mean of {mean:.0f}, but floats are 0..1: divide it by 255."
         )
+
+
+def check_finite(images: Tensor, name: str) -> None:
+    if not is_finite(images):
+        raise RebairError(f"{name} has values that are not finite.")
+
+
+def is_finite(images: Tensor) -> bool:
+    """By their sum, which needs no memory."""
+    return math.isfinite(images.detach().sum(dtype=torch.float32))
 
 
 def checked_scale(scale: float, smallest: float = 1) -> float:

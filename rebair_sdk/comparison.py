@@ -20,7 +20,7 @@ _MOST_NAMES = 10
 def comparison_picture(
     image: Tensor, backbone: Tensor, result: Tensor, maps: Sequence[tuple[str, Tensor]]
 ) -> Picture:
-    """The images are 1 x C x H x W in 0..1; each map is a reference's name and h x w in 0..1."""
+    """The images are 1 x C x H x W in 0..1; each map is a reference's name and h x w in 0..255."""
     size = size_of(result)
     panel = scaled(size, _PANEL / max(size))
     crop = _most_changed(backbone, result)
@@ -53,11 +53,13 @@ def comparison_picture(
     colours = [colorsys.hsv_to_rgb((0.08 + 0.382 * i) % 1, 0.85, 1) for i in range(len(maps))]
     draw.text((x, 3), "Where each reference was used" if maps else "No references", "black", font)
     sheet.paste(_to_pil(_usage_map(result, [use for _, use in maps], colours, panel)), (x, _LINE))
-    ranked = sorted(zip(maps, colours, strict=True), key=lambda entry: -float(entry[0][1].mean()))
+    ranked = sorted(zip(maps, colours, strict=True), key=lambda entry: -int(entry[0][1].sum()))
     for row, ((name, use), colour) in enumerate(ranked[:_MOST_NAMES]):
         y = lower + row * _LINE
         draw.rectangle((x, y + 2, x + 18, y + 20), tuple(round(255 * c) for c in colour))
-        draw.text((x + 26, y), f"{float(use.mean()):.0%}  {PurePath(name).name}", "black", font)
+        draw.text(
+            (x + 26, y), f"{float((use / 255).mean()):.0%}  {PurePath(name).name}", "black", font
+        )
     if len(maps) > _MOST_NAMES:
         draw.text(
             (x, lower + _MOST_NAMES * _LINE), f"and {len(maps) - _MOST_NAMES} more", "black", font
@@ -83,7 +85,7 @@ def _usage_map(
     picture = 0.45 * grey
     for use, colour in zip(maps, colours, strict=True):
         tint = torch.tensor(colour).view(3, 1, 1) * (0.6 + 0.4 * grey)
-        picture = picture + resize(use[None, None], panel) * (tint - 0.45 * grey)
+        picture = picture + resize(use[None, None] / 255, panel) * (tint - 0.45 * grey)
     return picture
 
 

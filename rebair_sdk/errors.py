@@ -9,8 +9,8 @@ class RebairWarning(UserWarning):
     """Something is off, but the work can go on."""
 
 
-def missing_extra(feature: str, extra: str) -> RebairError:
-    return RebairError(f'{feature} needs an extra: pip install "rebair-sdk[{extra}]".')
+def missing_extra(feature: str, extra: str, package: str) -> RebairError:
+    return RebairError(f"{feature} needs the extra `{extra}`: run `pip install {package}`.")
 
 
 def first_line(error: BaseException) -> str:

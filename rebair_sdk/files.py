@@ -1,6 +1,7 @@
 """Paths as users give them, and writes that never leave half a file."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +27,14 @@ def existing_file(path: PathLike, kind: str) -> Path:
     return path
 
 
+def utf8_name(path: Path) -> str:
+    """For libraries that take no other."""
+    try:
+        return str(path).encode().decode()
+    except UnicodeError as error:
+        raise RebairError(f"The name {path} is not valid UTF-8: rename it.") from error
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which replaces `path` once it is complete."""
@@ -39,6 +48,15 @@ def atomic_write(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def check_can_write(path: Path) -> None:
+    """Find out before long work, not after it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise RebairError(f"Cannot write {path}: {first_line(error)}.") from error
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -139,18 +139,18 @@ class _Layout(NamedTuple):
 LAYOUTS = {
     "cufed5": _Layout(
         _cufed5(5, Protocol(least_canvas=500)),
-        "000_0.png (a target), 000_1.png to 000_5.png (its references), 001_0.png, ...",
-        lambda folder: all((folder / f"000_{n}.png").exists() for n in (0, 1)),
+        "000_0.png (a target), 000_1.png to 000_5.png (its references), 001_0.png and so on",
+        lambda folder: all(any(folder.glob(f"[0-9][0-9][0-9]_{n}.png")) for n in (0, 1)),
     ),
     "cufed5-single": _Layout(
-        _cufed5(1, _ONE_REFERENCE), "000_0.png (a target), 000_1.png (its reference), ..."
+        _cufed5(1, _ONE_REFERENCE), "000_0.png (a target), 000_1.png (its reference) and so on"
     ),
     "wr-sr": _Layout(
         _input_and_ref("_ref"),
-        "input/001.png, ref/001_ref.png, ...",
+        "input/001.png, ref/001_ref.png and so on",
         lambda folder: _has("input")(folder) and any(folder.glob("ref/*_ref.*")),
     ),
-    "cufed": _Layout(_input_and_ref(""), "input/NAME.png, ref/NAME.png, ...", _has("input", "ref")),
+    "cufed": _Layout(_input_and_ref(""), "input/NAME.png, ref/NAME.png", _has("input", "ref")),
     "lmr": _Layout(
         _lmr_test,
         "a folder for each group, named by five characters and its target's file name, such as "
@@ -192,7 +192,7 @@ def read_scenes(folder: PathLike, layout: str = "auto", scale: float = 1) -> lis
     except _Mismatch as mismatch:
         raise RebairError(
             f"{folder} does not have the layout {layout}: {mismatch}. "
-            f"Expected: {LAYOUTS[layout].expected}"
+            f"Expected: {LAYOUTS[layout].expected}. For ordinary photos, use the layout scenes."
         ) from mismatch
     return scenes
 

@@ -2,72 +2,129 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.spec import Encoding
+from rebair_sdk.checks import check_finite, is_finite
 from rebair_sdk.matching.matcher import Matcher
-from rebair_sdk.pixels import Size, reduce, resize, size_of, to_rgb, with_channels
-from rebair_sdk.placement import TileMatching, place
+from rebair_sdk.photos import Look, Photo
+from rebair_sdk.pixels import Size, reduce, resize, size_of, to_bytes, to_rgb, with_channels
+from rebair_sdk.placement import Survey
 from rebair_sdk.precision import Precision
-from rebair_sdk.references import Photo
 from rebair_sdk.refiner.addon import Addon, Refined
 from rebair_sdk.refiner.draft import Draft, FeatureTap, cell_size
-from rebair_sdk.tiling import Region, tiles
+from rebair_sdk.tile_matching import Placement, SecondTry, TileMatching
+from rebair_sdk.tiling import Region, add_blended, in_tiles_that_fit, resized_part, tiles
 
 TILE_SIDE, TILE_HALO = 768, 48
 USAGE_CELL = 4
 """Usage maps have one value for this many pixels each way, to stay small for many references."""
 
 
-def refine(
-    backbone: Backbone,
-    addon: Addon,
-    matchers: Sequence[Matcher],
-    precision: Precision,
-    image: Tensor,
-    photos: Sequence[Photo],
-    size: Size,
-    restored: Tensor | None,
-    strength: float,
-) -> Refined:
-    """Restore 1 x C x h x w to `size`. `restored` is the backbone's output, if already known."""
-    scale, grey = math.sqrt(math.prod(size) / math.prod(size_of(image))), image.shape[1] == 1
-    multiple = math.lcm(cell_size(scale), USAGE_CELL, *(s.stride for s in addon.config.stages))
-    grid = list(tiles(size, TILE_SIDE, TILE_HALO, multiple))
-    whole = Region(0, 0, *size)
-    encoding = (
-        _encode(backbone, image, whole, size) if addon.feature_channels and len(grid) == 1 else None
-    )
-    if restored is None:
-        # Decoding saves a second run of the backbone, if it was given the image as it is.
-        as_it_is = image.shape[1] == backbone.spec.channels
-        restored = backbone.decode(*encoding) if encoding and as_it_is else backbone(image, size)
-        restored = resize(restored, size)
-    enlarged = resize(image, size)
-    # A fixed order makes the result independent of the caller's, to the last bit.
-    order = sorted(range(len(photos)), key=lambda index: photos[index].digest)
-    placements = place([photos[index] for index in order], restored.detach(), grey)
+class Outcome(NamedTuple):
+    restored: Tensor
+    """1 x C x H x W: the backbone's."""
+    image: Tensor
+    usage: Tensor
+    """R x H/4 x W/4 in 0..255, on the CPU."""
+    located: frozenset[int] = frozenset()
+    """The references that keypoints found in the image."""
 
-    output = torch.empty_like(restored, memory_format=torch.contiguous_format)
-    usage = output.new_zeros(1, len(photos), *(-(-n // USAGE_CELL) for n in size))
-    for core, tile in grid:
-        tap = None
-        if addon.feature_channels:
-            tap = FeatureTap(backbone, encoding or _encode(backbone, image, tile, size), tile.size)
-        draft = Draft(to_rgb(tile.of(restored)), to_rgb(tile.of(enlarged)), scale, tap)
-        refined = addon(
-            draft, TileMatching(matchers, placements, restored, tile, scale, precision), precision
+
+def unrefined(restored: Tensor, references: int) -> Outcome:
+    cells = (-(-n // USAGE_CELL) for n in size_of(restored))
+    return Outcome(restored, restored, torch.zeros(references, *cells, dtype=torch.uint8))
+
+
+class Pipeline(NamedTuple):
+    backbone: Backbone
+    addon: Addon
+    matchers: Sequence[Matcher]
+    precision: Precision
+    strength: float
+
+    def run(
+        self,
+        image: Tensor,
+        photos: Sequence[Photo],
+        look: Look,
+        size: Size,
+        restored: Tensor | None,
+    ) -> Outcome:
+        """Restore 1 x C x h x w to `size`. `restored` is the backbone's output, if known."""
+        side = TILE_SIDE
+        if self.addon.feature_channels:
+            side = min(side, round(self.backbone.tile_side(image, size) * _scale(image, size)))
+        return in_tiles_that_fit(
+            lambda side: self._run(image, photos, look, size, restored, side), min(side, max(size))
         )
-        change = strength * core.within(tile).of(refined.image - draft.restored)
-        core.of(output).copy_(core.of(restored) + with_channels(change, image.shape[1]))
-        cells = Region(*(-(-n // USAGE_CELL) for n in core))
-        cells.of(usage)[:, order] = reduce(core.within(tile).of(refined.usage.detach()), USAGE_CELL)
-    return Refined(output, usage.clamp_(0, 1))
+
+    def _run(
+        self,
+        image: Tensor,
+        photos: Sequence[Photo],
+        look: Look,
+        size: Size,
+        restored: Tensor | None,
+        side: int,
+    ) -> Outcome:
+        backbone, scale, encoding = self.backbone, _scale(image, size), None
+        if self.addon.feature_channels and max(size) <= side:
+            encoding = self._encode(image, Region(0, 0, *size), size)
+            # Decoding saves a second run of the backbone, if it was given the image as it is.
+            if restored is None and image.shape[1] == backbone.spec.channels:
+                restored = resize(backbone.decode(*encoding), size)
+        restored = resize(backbone(image, size), size) if restored is None else restored
+        check_finite(restored, f"The result of {backbone.name}")
+        # A fixed order makes the result independent of the caller's, to the last bit.
+        order = sorted(range(len(photos)), key=lambda index: photos[index].digest)
+        ordered = [photos[index] for index in order]
+        survey = Survey(ordered, restored.detach(), look, self.matchers[0], self.precision)
+        output = restored.clone(memory_format=torch.contiguous_format)
+        usage = unrefined(restored, len(photos)).usage
+
+        strides = (stage.stride for stage in self.addon.config.stages)
+        multiple = math.lcm(cell_size(scale), USAGE_CELL, *strides)
+        for tile in tiles(size, survey.tile_side(side), TILE_HALO, multiple, "references"):
+            core, region = tile
+            if not (placements := survey.placements(core, region)):
+                continue
+            tap = None
+            if self.addon.feature_channels:
+                known = encoding if region.size == size else None
+                tap = FeatureTap(backbone, known or self._encode(image, region, size), region.size)
+            enlarged = resized_part(image, size, region)
+            draft = Draft(to_rgb(region.of(restored)), to_rgb(enlarged), scale, tap)
+            tries = survey.second_tries(placements, region)
+            refined = self._refine(draft, list(placements.values()), tries, region.size != size)
+            change = with_channels(refined.image - draft.restored, image.shape[1])
+            add_blended(output, self.strength * change, tile, TILE_HALO // 2)
+            cells = Region(*(-(-n // USAGE_CELL) for n in core))
+            shares = reduce(core.within(region).of(refined.usage.detach()), USAGE_CELL)
+            cells.of(usage)[[order[index] for index in placements]] = to_bytes(shares[0]).cpu()
+        return Outcome(restored, output, usage, frozenset(order[n] for n in survey.located))
+
+    def _refine(
+        self,
+        draft: Draft,
+        placements: Sequence[Placement],
+        tries: Sequence[SecondTry],
+        partial: bool,
+    ) -> Refined:
+        matching = TileMatching(self.matchers, placements, draft, self.precision, tries, partial)
+        refined = self.addon(draft, matching, self.precision)
+        if self.precision == "fp32" or is_finite(refined.image):
+            return refined
+        return self._replace(precision="fp32")._refine(draft, placements, tries, partial)
+
+    def _encode(self, image: Tensor, region: Region, size: Size) -> Encoding:
+        part = region.rescaled(size, size_of(image)).of(image)
+        return self.backbone.encode(with_channels(part, self.backbone.spec.channels), region.size)
 
 
-def _encode(backbone: Backbone, image: Tensor, tile: Region, size: Size) -> Encoding:
-    part = tile.rescaled(size, size_of(image)).of(image)
-    return backbone.encode(with_channels(part, backbone.spec.channels), tile.size)
+def _scale(image: Tensor, size: Size) -> float:
+    return math.sqrt(math.prod(size) / math.prod(size_of(image)))

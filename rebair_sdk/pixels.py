@@ -25,6 +25,12 @@ def resize(image: Tensor, size: Size) -> Tensor:
     return F.interpolate(image, size, mode="bicubic", antialias=True)
 
 
+def cubic(distance: Tensor) -> Tensor:
+    """The kernel of `resize`."""
+    x = distance.abs().clamp(max=2)
+    return torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
+
+
 def pad_to(image: Tensor, size: Size) -> Tensor:
     """Extend the bottom and right by reflection, and by repetition if the image is too small."""
     height, width = size_of(image)

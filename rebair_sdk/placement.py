@@ -1,87 +1,155 @@
-"""Placing references on an image, and matching them to one tile of it."""
+"""Finding each tile in its references, from coarse to fine."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from rebair_sdk.errors import RebairError
-from rebair_sdk.matching.geometry import Homography, resizing, translation
-from rebair_sdk.matching.locate import find_keypoints, locate
-from rebair_sdk.matching.matcher import Hint, Match, Matcher
-from rebair_sdk.pixels import reduce, size_of, to_rgb
+from rebair_sdk.choice import MOST_PER_TILE, Overlay, most_useful, side_that_serves
+from rebair_sdk.matching.geometry import map_points, resizing, translation
+from rebair_sdk.matching.locate import (
+    Location,
+    Pairs,
+    find_keypoints,
+    fit_part,
+)
+from rebair_sdk.matching.matcher import Hint, Matcher
+from rebair_sdk.photos import Look, Photo
+from rebair_sdk.pixels import resize, scaled, size_of, to_rgb
 from rebair_sdk.precision import Precision, computing_in
-from rebair_sdk.references import Photo, View
-from rebair_sdk.refiner.alignment import Source
-from rebair_sdk.refiner.draft import cell_size
+from rebair_sdk.tile_matching import Placement, SecondTry, checked_match
 from rebair_sdk.tiling import Region
+
+MOST_SECOND_TRIES = 3
 
 # A reference that keypoints could not place is searched whole, so its area has to be bounded.
 _SEARCHED_PIXELS = (500_000, 1_000_000)
+_COARSE_PIXELS, _COARSE_SPACING, _COARSE_CONFIDENCE = 300_000, 6, 0.4
+_WHOLE_VIEW_PIXELS, _WINDOW_PIXELS, _WINDOW_MARGIN = 1_500_000, 3_000_000, 96
+_FEWEST_ON_A_PLANE = 6
 
 
-class Placement(NamedTuple):
-    view: View
-    """The reference, at about the image's own scale if it was larger."""
-    homography: Homography | None
-    """From the image to the view."""
-
-
-def place(photos: Sequence[Photo], restored: Tensor, grey: bool) -> list[Placement]:
-    """Find each photo in `restored`, the backbone's whole 1 x C x H x W output."""
-    keypoints, placements = find_keypoints(restored), []
-    for photo in photos:
-        location, size = locate(keypoints, photo.keypoints), size_of(photo.image)
-        if location:
-            # Rounded mostly down: sampling a little too sparsely loses less than blurring does.
-            level = math.floor(2 * math.log2(location.zoom) + 0.25)
-        else:
-            allowed = np.clip(math.prod(size_of(restored)), *_SEARCHED_PIXELS)
-            level = math.ceil(math.log2(math.prod(size) / allowed))
-        view = photo.view(max(level, 0), grey, restored.device)
-        homography = resizing(size, size_of(view.image)) @ location.homography if location else None
-        placements.append(Placement(view, homography))
-    return placements
-
-
-class TileMatching:
-    """The `FindSources` of one tile. Each stage's matcher is told what the last one found."""
+class Survey:
+    """Where `photos` lie on `restored`, the backbone's whole 1 x C x H x W output."""
 
     def __init__(
         self,
-        matchers: Sequence[Matcher],
-        placements: Sequence[Placement],
+        photos: Sequence[Photo],
         restored: Tensor,
-        tile: Region,
-        scale: float,
+        look: Look,
+        matcher: Matcher,
         precision: Precision,
     ) -> None:
-        self._matchers, self._placements = matchers, placements
-        self._corner, self._cell = translation(tile.left, tile.top), cell_size(scale)
-        self._cells = reduce(to_rgb(tile.of(restored).detach()), self._cell)
-        self._precision, self._partial = precision, tile.size != size_of(restored)
-        self._previous: list[Match | None] = [None] * len(placements)
+        self.restored, self.look, self.matcher, self.precision = restored, look, matcher, precision
+        self.whole, keypoints = Region(0, 0, *size_of(restored)), find_keypoints(restored)
+        self._all_pairs: dict[Overlay, Pairs] = {}
+        self._overlays = [Overlay(photo, keypoints) for photo in photos]
+        self.located = [index for index, overlay in enumerate(self._overlays) if overlay.location]
+
+    def tile_side(self, most: int) -> int:
+        return side_that_serves(self._overlays, self.whole.size, most)
+
+    def placements(self, core: Region, tile: Region) -> dict[int, Placement]:
+        """Of the photos that are of use to a tile or the whole image, by their index, in order."""
+        indices: Sequence[int] = range(len(self._overlays))
+        if tile != self.whole or len(indices) > MOST_PER_TILE:
+            indices = most_useful(self._overlays, core)
+        if tile == self.whole:
+            return {index: self.place_whole(index) for index in indices}
+        found = {index: self._place_tile(self._overlays[index], tile) for index in indices}
+        return {index: placement for index, placement in found.items() if placement}
+
+    def second_tries(self, placed: Mapping[int, Placement], tile: Region) -> list[SecondTry]:
+        """The scene's other planes, since one homography distorts them past matching.
+
+        If there are none, the best reference again, a little shifted: the two matches err
+        differently, and the add-on averages them.
+        """
+        planes = [
+            (
+                int(tile.holds(pairs.points).sum()),
+                slot,
+                number,
+                location,
+                self._overlays[index].photo,
+            )
+            for slot, index in enumerate(placed)
+            for number, (location, pairs) in enumerate(self._overlays[index].planes)
+        ]
+        planes.sort(key=lambda plane: -plane[0])
+        others = [plane for plane in planes if plane[2] and plane[0] >= _FEWEST_ON_A_PLANE]
+        tries = [
+            SecondTry(slot, placement)
+            for _, slot, _, location, photo in others[:MOST_SECOND_TRIES]
+            if (placement := self._view(photo, location, tile))
+        ]
+        if planes and not tries:
+            view, homography = list(placed.values())[slot := planes[0][1]]
+            if homography is not None:
+                return [SecondTry(slot, Placement(view, homography @ translation(3, -5)))]
+        return tries
+
+    def place_whole(self, index: int) -> Placement:
+        photo, location = self._overlays[index].photo, self._overlays[index].location
+        if location and (placement := self._view(photo, location, self.whole)):
+            return placement
+        allowed = np.clip(math.prod(self.whole.size), *_SEARCHED_PIXELS)
+        return Placement(photo.view(_level_for(photo.size, allowed), self.look), None)
+
+    def _place_tile(self, overlay: Overlay, tile: Region) -> Placement | None:
+        if overlay not in self._all_pairs:
+            both = zip(overlay.pairs, self._match_coarsely(overlay), strict=True)
+            self._all_pairs[overlay] = Pairs(*map(np.concatenate, both))
+        pairs = self._all_pairs[overlay]
+        location = fit_part(pairs.where(tile.holds(pairs.points)), overlay.location)
+        return self._view(overlay.photo, location, tile) if location else None
+
+    def _view(self, photo: Photo, location: Location, tile: Region) -> Placement | None:
+        """At about the image's own scale if it is larger, and only the part that is needed."""
+        # Rounded mostly down: sampling a little too sparsely loses less than blurring does.
+        level = max(math.floor(2 * math.log2(location.zoom) + 0.25), 0)
+        homography, window = location.homography @ translation(tile.left, tile.top), None
+        if math.prod(photo.size) / 2**level > _WHOLE_VIEW_PIXELS:
+            around = map_points(location.homography, tile.grown(_WINDOW_MARGIN).lattice(16))
+            if not (window := Region(0, 0, *photo.size).about(around)):
+                return None
+            level = max(level, _level_for(window.size, _WINDOW_PIXELS))
+            homography = translation(-window.left, -window.top) @ homography
+        view = photo.view(level, self.look, window)
+        return Placement(view, resizing((window or photo).size, size_of(view.image)) @ homography)
 
     @torch.no_grad()
-    def __call__(self, stage: int, image: Tensor) -> list[Source]:
-        matcher, sources = self._matchers[stage], []
-        with computing_in(self._precision, image.device):
-            prepared = matcher.prepare_image(image, self._cell)
-            for index, (view, homography) in enumerate(self._placements):
-                local = None if homography is None else homography @ self._corner
-                hint = Hint(self._cell, local, self._previous[index], self._cells, self._partial)
-                match = matcher.match(prepared, view.prepared_by(matcher, self._cell), hint)
-                _check_shapes(match, image, type(matcher).__name__)
-                self._previous[index] = match = match.within(size_of(view.image))
-                sources.append(Source(view.image, match.points(), match.confidence))
-        return sources
+    def _match_coarsely(self, overlay: Overlay) -> Pairs:
+        """At a size where parallax is within a matcher's reach."""
+        photo, location, part = overlay.photo, overlay.location, overlay.footprint(self.whole)
+        shrink = math.sqrt(_COARSE_PIXELS / math.prod(part.size)) if part else 1
+        if not part or (location and shrink > 0.7):
+            return overlay.pairs.where(slice(0))
+        image = to_rgb(resize(part.of(self.restored), scaled(part.size, min(shrink, 1))))
+        to_image = translation(part.left, part.top) @ resizing(size_of(image), part.size)
+        level = _level_for(photo.size, _COARSE_PIXELS)
+        if location:
+            level = max(
+                round(2 * math.log2(location.zoom / shrink)), _level_for(photo.size, _WINDOW_PIXELS)
+            )
+        view = photo.view(level, self.look)
+        to_view = resizing(photo.size, size_of(view.image))
+        hint = Hint(2, to_view @ location.homography @ to_image if location else None)
+        with computing_in(self.precision, image.device):
+            match = checked_match(
+                self.matcher, image, self.matcher.prepare_image(image, 2), view, hint
+            )
+        # A blank area fits anywhere.
+        contrast = (F.max_pool2d(image, 5, 1, 2) - image).mean(1)[0]
+        step = slice(None, None, _COARSE_SPACING)
+        good = ((match.confidence[0, 0] > _COARSE_CONFIDENCE) & (contrast > 0.01))[step, step]
+        ends = (match.points() - match.flow, match.points())
+        here, there = (end[0, :, step, step][:, good].T.cpu().numpy() for end in ends)
+        return Pairs(map_points(to_image, here), map_points(np.linalg.inv(to_view), there))
 
 
-def _check_shapes(match: Match, image: Tensor, matcher: str) -> None:
-    found = tuple(tuple(part.shape) for part in match)
-    due = (1, 2, *size_of(image)), (1, 1, *size_of(image))
-    if found != due:
-        raise RebairError(f"{matcher} returned a flow and a confidence of {found}, not {due}.")
+def _level_for(size: tuple[int, int], pixels: float) -> int:
+    return max(math.ceil(math.log2(math.prod(size) / pixels)), 0)

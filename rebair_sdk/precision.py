@@ -29,6 +29,13 @@ def fastest_precision(device: torch.device) -> Precision:
     return "bf16" if native else "fp32"
 
 
+def fast_precisions(device: torch.device) -> list[Precision]:
+    """All that beat fp32 there. fp16 is more exact than bf16, but may overflow."""
+    has_fp16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 7
+    found: list[Precision] = ["fp16"] if has_fp16 else []
+    return [*found, "bf16"] if fastest_precision(device) == "bf16" else found
+
+
 def computing_in(precision: Precision, device: torch.device) -> torch.autocast:
     """Run convolutions in `precision`, whatever autocast the caller has switched on."""
     if precision == "fp32":

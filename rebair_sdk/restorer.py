@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +10,19 @@ from torch import Tensor, nn
 from rebair_sdk import addon_files
 from rebair_sdk.adaptation import Adaptation
 from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.checks import check_batch, check_images, check_strength, checked_scale
+from rebair_sdk.checks import check_batch, check_finite, check_images, check_strength, checked_scale
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike
-from rebair_sdk.images import ImageLike, as_picture, check_size
+from rebair_sdk.images import ImageLike, Picture, as_picture, check_size
+from rebair_sdk.images.plain import Plain
 from rebair_sdk.matching.matcher import Matcher
-from rebair_sdk.pipeline import USAGE_CELL, refine
+from rebair_sdk.photos import Look, Photo
+from rebair_sdk.pipeline import Outcome, Pipeline, unrefined
 from rebair_sdk.pixels import Size, resize, scaled, size_of, to_rgb
 from rebair_sdk.precision import DTYPES, Precision, computing_in, fastest_precision
-from rebair_sdk.references import Photo, PreparedReference, References, as_references
-from rebair_sdk.refiner.addon import Addon, Refined
-from rebair_sdk.result import Result, summarise_use
+from rebair_sdk.references import PreparedReference, References, as_references
+from rebair_sdk.refiner.addon import Addon
+from rebair_sdk.result import Result
 
 _SMALLEST_SCALE = 0.25
 
@@ -44,6 +45,7 @@ class Restorer(nn.Module):
         self.matchers = tuple(matchers)
         self.adaptation = adaptation
         self._asked_precision = precision
+        self._settled_on: torch.device | None = None
         backbone.request_precision(precision or "fp32")
         self.to(backbone.device).eval()
 
@@ -74,7 +76,7 @@ class Restorer(nn.Module):
         """
         check_strength(strength)
         check_images(image, "The image")
-        size, prepared = self._output_size(image, scale), self._read(references, len(image))
+        size, prepared = self.output_size(image, scale), self._read(references, len(image))
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
             batch = image.to(self.device, torch.float32)
             if not self.adaptation and not (prepared and self.addon):
@@ -86,12 +88,9 @@ class Restorer(nn.Module):
             for index, one in enumerate(batch.split(1)):
                 photos = [reference.for_image(index) for reference in prepared]
                 known = None if restored is None else restored[index, None]
-                outputs.append(
-                    self._refine(
-                        self._adapted(one, photos), one, photos, size, known, strength
-                    ).image
-                )
-            return torch.cat(outputs).to(image.device)
+                backbone = self._adapted(one, photos)
+                outputs.append(self._restore(backbone, one, photos, size, strength, known).image)
+            return (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).to(image.device)
 
     def prepare(self, references: References) -> list[PreparedReference]:
         """Read references once. Passed to later calls, they keep the matchers' work on them too."""
@@ -100,7 +99,7 @@ class Restorer(nn.Module):
     @torch.no_grad()
     def restore(
         self,
-        image: ImageLike,
+        image: ImageLike | Picture,
         references: References = None,
         scale: float | None = None,
         strength: float = 1,
@@ -108,17 +107,15 @@ class Restorer(nn.Module):
         """Restore one picture: a path, a PIL image, an H x W x C array or a C x H x W tensor."""
         check_strength(strength)
         picture = as_picture(image)
-        size, prepared = self._output_size(picture.colour, scale), self._read(references, 1)
+        size, prepared = self.output_size(picture.colour, scale), self._read(references, 1)
         photos = [reference.for_image(0) for reference in prepared]
-        colour = picture.colour.to(self.device)
+        plain, profile = Plain(picture), None if picture.linear else picture.icc_profile
+        colour = plain.image.to(self.device)
         backbone = self._adapted(colour, photos)
-        restored = resize(backbone(colour, size), size)
-        output, usage = self._refine(backbone, colour, photos, size, restored, strength)
-        alpha = None if picture.alpha is None else resize(picture.alpha, size).clamp(0, 1)
+        outcome = self._restore(backbone, colour, photos, size, strength, profile=profile)
+        check_finite(outcome.image, f"The result of {backbone.name}")
         names = [reference.name for reference in prepared]
-        uses = summarise_use(names, usage[0].cpu(), (output - restored).cpu())
-        finished = replace(picture, colour=output.cpu(), alpha=alpha)
-        return Result(uses, backbone.note, restored.cpu(), picture.colour, finished)
+        return Result.of(picture, plain, outcome, names, backbone.note)
 
     def save_addon(self, folder: PathLike, notes: Mapping[str, str] | None = None) -> None:
         """Write config.json, addon.safetensors and a model card, to which `notes` adds rows."""
@@ -153,10 +150,14 @@ class Restorer(nn.Module):
             if probe.dtype == half.dtype == dtype:
                 self._asked_precision = precision
                 self.backbone.request_precision(precision)
+        if not self._asked_precision and self._settled_on != probe.device:
+            self._settled_on = probe.device
+            self.backbone.choose_precision()
         self.backbone.fast_precision = self.precision
         return super()._apply(lambda tensor: tensor.to(probe.device), recurse)
 
-    def _output_size(self, image: Tensor, scale: float | None) -> Size:
+    def output_size(self, image: Tensor, scale: float | None = None) -> Size:
+        """The height and width that N x C x H x W would get."""
         scale = self.backbone.scale if scale is None else checked_scale(scale, _SMALLEST_SCALE)
         size = scaled(size_of(image), scale)
         check_size(max(size, self.backbone.output_size(image, size), key=math.prod), "The result")
@@ -173,37 +174,41 @@ class Restorer(nn.Module):
         if not self.adaptation:
             return self.backbone
         with torch.inference_mode(False), torch.enable_grad(), computing_in("fp32", self.device):
-            ordered = sorted(photos, key=lambda photo: photo.digest)
-            references = [to_rgb(photo.image.to(self.device, copy=True)) for photo in ordered]
             # A grey model sees one colour at a time, and their mean would have less noise.
             is_grey = self.backbone.spec.channels == 1
             image = (
                 (image[:, image.shape[1] // 2, None] if is_grey else to_rgb(image)).detach().clone()
             )
-            return self.adaptation.adapt(self.backbone, image, references)
+            return self.adaptation.adapt(self.backbone, image, _OnDemand(photos, self.device))
 
-    def _refine(
+    def _restore(
         self,
         backbone: Backbone,
         image: Tensor,
         photos: Sequence[Photo],
         size: Size,
-        restored: Tensor | None,
         strength: float,
-    ) -> Refined:
+        restored: Tensor | None = None,
+        profile: bytes | None = None,
+    ) -> Outcome:
         if self.addon and photos:
-            return refine(
-                backbone,
-                self.addon,
-                self.matchers,
-                self.precision,
-                image,
-                photos,
-                size,
-                restored,
-                strength,
-            )
-        unused = torch.zeros(1, len(photos), *(-(-n // USAGE_CELL) for n in size))
-        return Refined(
-            resize(backbone(image, size), size) if restored is None else restored, unused
-        )
+            look = Look(image.shape[1] == 1, self.device, profile)
+            pipeline = Pipeline(backbone, self.addon, self.matchers, self.precision, strength)
+            return pipeline.run(image, photos, look, size, restored)
+        restored = resize(backbone(image, size), size) if restored is None else restored
+        return unrefined(restored, len(photos))
+
+
+class _OnDemand(Sequence[Tensor]):
+    """References as tensors, which are too large to hold all at once."""
+
+    def __init__(self, photos: Sequence[Photo], device: torch.device) -> None:
+        self._photos, self._device = sorted(photos, key=lambda photo: photo.digest), device
+
+    def __len__(self) -> int:
+        return len(self._photos)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return _OnDemand(self._photos[index], self._device)
+        return to_rgb(self._photos[index].pixels().to(self._device))

@@ -1,60 +1,89 @@
 """What `restore` returns."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from rebair_sdk.comparison import comparison_picture
 from rebair_sdk.files import PathLike
 from rebair_sdk.images import Picture, write_picture
-from rebair_sdk.pipeline import USAGE_CELL
-from rebair_sdk.pixels import reduce
+from rebair_sdk.images.plain import Plain
+from rebair_sdk.pipeline import USAGE_CELL, Outcome
+from rebair_sdk.pixels import reduce, resize, size_of
 
-_CLEAR_USE, _LEAST_AREA, _LEAST_CHANGE = 0.5, 0.01, 0.5 / 255
+_CLEAR_USE, _LEAST_CHANGE = 0.5, 0.5 / 255
+_LEAST_AREA, _LEAST_AREA_IF_LOCATED = 0.05, 0.001
+"""A plain edge fits an edge of any other photo, so one without common keypoints needs more."""
 
 
 @dataclass(frozen=True)
 class ReferenceUse:
     name: str
-    map: Tensor = field(repr=False)
-    """H/4 x W/4 in 0..1: how far each part of the result heeded this reference."""
     share: float
     """The mean of `map`."""
     matched: bool
     """Whether it visibly changed a noticeable part of the image."""
+    _bytes: Tensor = field(repr=False)
+
+    @property
+    def map(self) -> Tensor:
+        """H/4 x W/4 in 0..1: how far each part of the result heeded this reference."""
+        return self._bytes / 255
 
 
-def summarise_use(names: list[str], usage: Tensor, change: Tensor) -> tuple[ReferenceUse, ...]:
-    """`usage` is R x H/4 x W/4, and `change` 1 x C x H x W: the result less the backbone's."""
+def _summarise_use(names: Sequence[str], outcome: Outcome) -> Iterator[ReferenceUse]:
     if not names:
-        return ()
+        return
+    restored, image, usage, located = outcome
+    strips = zip(*(picture.split(64 * USAGE_CELL, 2) for picture in (image, restored)), strict=True)
+    change = torch.cat([reduce((a - b).abs().mean(1, True), USAGE_CELL) for a, b in strips], 2)
     # Any blank area fits any other, so only places that visibly changed count.
-    changed = reduce(change.abs().mean(1, keepdim=True), USAGE_CELL)[0, 0] > _LEAST_CHANGE
+    heeded = sum((use / 255 for use in usage), torch.zeros(()))
+    counts = (change[0, 0].cpu() > _LEAST_CHANGE) & (heeded > _CLEAR_USE)
     # References that fit equally well split the attention, so each is held against the leader.
-    clear = changed & (usage.sum(0) > _CLEAR_USE) & (usage > usage.amax(0) / 2)
-    return tuple(
-        ReferenceUse(name, use, float(use.mean()), bool(where.float().mean() >= _LEAST_AREA))
-        for name, use, where in zip(names, usage, clear, strict=True)
-    )
+    half_of_leader = usage.amax(0) // 2
+    for index, (name, use) in enumerate(zip(names, usage, strict=True)):
+        least = _LEAST_AREA_IF_LOCATED if index in located else _LEAST_AREA
+        area = float((counts & (use > half_of_leader)).float().mean())
+        yield ReferenceUse(name, float((use / 255).mean()), area >= least, use)
 
 
 @dataclass(frozen=True)
 class Result:
+    """Its images are 1 x C x H x W without alpha, unclamped, in the input's units."""
+
     references: tuple[ReferenceUse, ...]
     """In the order given."""
     adaptation: str | None
     """What test-time adaptation did, in words."""
-    backbone_image: Tensor = field(repr=False)
-    """1 x C x H x W: the result without references."""
     input_image: Tensor = field(repr=False)
     _picture: Picture = field(repr=False)
+    _plain: Plain = field(repr=False)
+    _restored: Tensor = field(repr=False)
+
+    @classmethod
+    def of(
+        cls, source: Picture, plain: Plain, outcome: Outcome, names: Sequence[str], note: str | None
+    ) -> Self:
+        size = size_of(outcome.image)
+        alpha = None if source.alpha is None else resize(source.alpha, size).clamp_(0, 1)
+        picture = replace(source, colour=plain.undo(outcome.image.cpu()), alpha=alpha)
+        uses = tuple(_summarise_use(names, outcome))
+        return cls(uses, note, source.colour, picture, plain, outcome.restored.cpu())
 
     @property
     def image(self) -> Tensor:
-        """1 x C x H x W in 0..1, unclamped, without alpha."""
         return self._picture.colour
+
+    @cached_property
+    def backbone_image(self) -> Tensor:
+        """The result without references."""
+        return self._plain.undo(self._restored)
 
     @property
     def matched(self) -> bool:
@@ -64,13 +93,13 @@ class Result:
         """H x W x C, with the input's number type and its alpha."""
         return self._picture.to_array()
 
-    def save(self, path: PathLike) -> None:
-        """Write the image in the format that the suffix names."""
-        write_picture(self._picture, path)
+    def save(self, path: PathLike, *, stamp: str | None = None) -> None:
+        """Write the image in the format that the suffix names. `stamp` joins its Software tag."""
+        write_picture(self._picture, path, stamp)
 
-    def save_comparison(self, path: PathLike) -> None:
+    def save_comparison(self, path: PathLike, *, stamp: str | None = None) -> None:
         """Write input, backbone and result side by side, with a zoomed crop and a usage map."""
-        maps = [(use.name, use.map) for use in self.references]
-        write_picture(
-            comparison_picture(self.input_image, self.backbone_image, self.image, maps), path
-        )
+        images = self.input_image, self.backbone_image, self.image
+        before, restored, after = (replace(self._picture, colour=i).displayed() for i in images)
+        maps = [(use.name, use._bytes) for use in self.references]
+        write_picture(comparison_picture(before, restored, after, maps), path, stamp)

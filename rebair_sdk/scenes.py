@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike
-from rebair_sdk.images import images_in, read_picture
+from rebair_sdk.images import images_in, read_photo
 from rebair_sdk.metrics import BORDER
 from rebair_sdk.pixels import scaled, size_of, with_channels
 from rebair_sdk.tiling import Region
@@ -70,7 +70,7 @@ def as_target(photo: Tensor, scale: float, channels: int) -> Tensor:
 
 def read_pair(clean: Path, damaged: Path, scale: float, channels: int) -> tuple[Tensor, Tensor]:
     """A target and its input, cropped so that the one is `scale` times the other."""
-    target, image = read_picture(clean).colour, read_picture(damaged).colour
+    target, image = read_photo(clean), read_photo(damaged)
     (height, width), (h, w) = size_of(target), size_of(image)
     if max(abs(height / scale - h), abs(width / scale - w)) >= 1 or min(height, width) < scale:
         raise RebairError(

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from rebair_sdk.adaptation import Adaptation
 from rebair_sdk.config import AddonConfig
-from rebair_sdk.images import read_picture
+from rebair_sdk.images import read_photo
 from rebair_sdk.matching.geometry import inside
 from rebair_sdk.matching.matcher import Matcher, load_matcher
 from rebair_sdk.pixels import resize, scaled, size_of, with_channels
@@ -23,7 +23,7 @@ _PIXELS_OFF = {"precise": 0.1, "robust": 2.0}
 
 def photo(height: int, width: int, channels: int = 3) -> Tensor:
     """1 x C x H x W in 0..1: a detailed part of a real photo, at most 380 x 500."""
-    crop = Region(120, 240, 120 + height, 240 + width).of(read_picture(LEFT).colour)
+    crop = Region(120, 240, 120 + height, 240 + width).of(read_photo(LEFT))
     return with_channels(crop, channels).contiguous()
 
 

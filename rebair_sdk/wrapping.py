@@ -30,6 +30,7 @@ def wrap(
     adapt: str | Adaptation | None = None,
     precision: Precision | Literal["auto"] = "auto",
     device: str | torch.device = "auto",
+    tile: int | Literal["auto"] | None = "auto",
     plugin: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Restorer:
@@ -45,13 +46,17 @@ def wrap(
             features if a plugin knows them.
         matchers: Names or objects. Each replaces the add-on's matcher of the same role.
         adapt: A test-time adaptation, by name or as an object.
-        precision: "auto" keeps the backbone in fp32, and runs the rest in bf16 where that is fast.
+        precision: "auto" takes the fastest type that is safe for the device and the model.
         device: "auto" leaves a live module where it is, and puts a file on CUDA if there is one.
+        tile: The side of the model's tiles, in pixels of its input, or None for no tiles. "auto"
+            cuts up only inputs that would need gigabytes.
         plugin: Settles a tie between plugins that claim the model.
         settings: For the plugin: what a checkpoint does not record, such as EDSR's `res_scale`.
     """
     if precision != "auto" and precision not in DTYPES:
         raise RebairError(f"The precision must be auto, {', '.join(DTYPES)}, not {precision!r}.")
+    if tile not in ("auto", None) and not (isinstance(tile, int) and tile >= 16):
+        raise RebairError(f"The tile must be auto, none or at least 16 pixels, not {tile!r}.")
     shipped = addon_files.read_manifest(addon_files.SHIPPED)
     saved, folder = None, None
     if isinstance(addon, str | os.PathLike):
@@ -60,6 +65,7 @@ def wrap(
     elif addon is not None and not isinstance(addon, AddonConfig):
         raise RebairError(f'addon= is "auto", a folder, an AddonConfig or None, not {addon!r}.')
     backbone = load_backbone(model, split, plugin, settings, device)
+    backbone.tile = tile
 
     network, name, defaults = None, "new", _by_role(shipped)
     if saved and folder:

@@ -7,7 +7,7 @@ import torch
 from PIL import Image, ImageCms, ImageOps
 
 from rebair_sdk import RebairError, images
-from rebair_sdk.images import Picture, as_picture, read_picture, write_picture
+from rebair_sdk.images import Picture, as_picture, read_photo, read_picture, write_picture
 from rebair_sdk.testing import photo
 
 
@@ -34,9 +34,7 @@ def test_lossless_formats_keep_every_bit(tmp_path, name, storage, channels):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_every_format_is_written_and_read(tmp_path, suffix, channels):
     write_picture(Picture(photo(24, 32, channels), storage=np.uint16), tmp_path / f"a{suffix}")
-    assert (
-        read_picture(tmp_path / f"a{suffix}").colour - photo(24, 32, channels)
-    ).abs().mean() < 0.02
+    assert (read_photo(tmp_path / f"a{suffix}") - photo(24, 32, channels)).abs().mean() < 0.02
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
@@ -103,7 +101,7 @@ def test_a_small_file_that_declares_a_huge_picture_is_refused(pil, tmp_path, sid
 
 
 def test_a_file_over_the_limit_is_refused(pil, tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MOST_PIXELS", 100)
+    monkeypatch.setattr(images.picture, "MOST_PIXELS", 100)
     pil.save(tmp_path / "big.png")
     with pytest.raises(RebairError, match=r"big\.png has 32x24 pixels"):
         read_picture(tmp_path / "big.png")
@@ -114,6 +112,7 @@ def test_a_file_over_the_limit_is_refused(pil, tmp_path, monkeypatch):
     [
         (Picture(photo(4, 4) * torch.nan), "a.png", "not numbers"),
         (Picture(photo(4, 4), torch.zeros(1, 1, 4, 4)), "a.jpg", "transparency"),
+        (Picture(photo(4, 4) * 50, linear=True), "a.png", "highlights would clip"),
         (Picture(photo(4, 4)), "a.txt", "must end in"),
         (Picture(torch.zeros(1, 3, 1, 20000)), "a.webp", "Cannot write"),
     ],

@@ -277,8 +277,9 @@ def test_bad_calls_are_explained(restorer, arguments, message):
     [
         ({"precision": "int8"}, "precision must be"),
         ({"device": "abacus"}, "device 'abacus'"),
+        ({"tile": 2}, "tile must be"),
         ({"addon": 3}, "addon= is"),
-        ({"matchers": ["sift"]}, "no matcher 'sift'.*ccn, flow"),
+        ({"matchers": ["sift"]}, "no matcher 'sift'.*ccn, .*flow"),
         ({"matchers": ["flow"] * 3}, "do not fit"),
         ({"adapt": "magic"}, "no adaptation 'magic'"),
         ({"plugin": "nobody"}, "no plugin 'nobody'"),

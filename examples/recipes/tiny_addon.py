@@ -17,8 +17,9 @@ from torch import nn
 from rebair_sdk import AddonConfig, BackboneSpec, Progress, Task, TrainConfig, train, wrap
 
 DATA = Path(os.environ.get("REBAIR_DATA", "../shared")) / "data"
+FOLDERS = [DATA / "train", DATA / "singles"]
 CONFIG = TrainConfig(
-    steps=5000,
+    steps=6500,
     variants=2,
     longest_side=448,
     unrelated_share=0.2,
@@ -65,8 +66,8 @@ if __name__ == "__main__":
     torch.manual_seed(CONFIG.seed)
     addon = AddonConfig(preset="general")
     restorer = wrap("tiny-edsr-x4", addon=addon, split="image", matchers=("ccn", "flow"))
-    folders, cache = [DATA / "train", DATA / "singles"], run.with_name("examples")
-    train(restorer, folders, run, CONFIG, also=other_backbones(), cache=cache, on_progress=report)
+    cache = run.with_name("examples")
+    train(restorer, FOLDERS, run, CONFIG, also=other_backbones(), cache=cache, on_progress=report)
     weights = load_file(run / "addon.safetensors")
     save_file({name: w.half() for name, w in weights.items()}, shipped / "addon.safetensors")
     shutil.copy(run / "config.json", shipped)

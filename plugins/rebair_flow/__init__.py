@@ -18,4 +18,4 @@ def _load() -> Matcher:
 
 @hookimpl
 def rebair_matchers() -> list[Offer[Matcher]]:
-    return [Offer("flow", "precise; optical flow, no weights", _load)]
+    return [Offer("flow", "precise; optical flow and a learned aligner, shipped", _load)]

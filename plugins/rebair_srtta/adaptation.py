@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,10 @@ class Srtta(Adaptation):
         is_named = config.damage.strip().lower() != "auto"
         self._named = parse_damage(config.damage) if is_named else None
         self._published = PublishedClassifier(config.classifier) if config.classifier else None
-        self._photos = read_photos(PHOTOS if config.clean_photos is None else config.clean_photos)
+        photos = read_photos(PHOTOS if config.clean_photos is None else config.clean_photos)
+        self._photos = [fitted(photo, 3) for photo in islice(photos, _MOST_PHOTOS + 1)]
         if not 1 <= len(self._photos) <= _MOST_PHOTOS:
-            raise RebairError(f"Give 1 to {_MOST_PHOTOS} clean photos, not {len(self._photos)}.")
-        self._photos = [fitted(photo, 3) for photo in self._photos]
+            raise RebairError(f"Give 1 to {_MOST_PHOTOS} clean photos.")
         self._methods: dict[tuple[Any, ...], Method] = {}
         self._start = self._latest = State.load(config.state) if config.state else State()
 

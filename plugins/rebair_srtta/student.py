@@ -65,8 +65,6 @@ class Student:
         """Frozen, and in the precision of the original."""
         for weight in self.weights.values():
             weight.requires_grad_(False).grad = None
-            if isinstance(weight, _Pinned):
-                weight.__class__ = nn.Parameter  # type: ignore[assignment]
         self.backbone.request_precision(self._precision)
         self.backbone.note = note
         return self.backbone

@@ -2,12 +2,13 @@
 
 import copy
 import hashlib
+import math
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,14 +16,18 @@ from torch import Tensor, nn
 from rebair_sdk.backbones import splits, trial
 from rebair_sdk.backbones.isolation import private_copy
 from rebair_sdk.backbones.spec import BackboneSpec, Encoding, Split
+from rebair_sdk.checks import is_finite
 from rebair_sdk.config import Fingerprint
 from rebair_sdk.errors import RebairError
 from rebair_sdk.pixels import Size, mirror_to, pad_to, round_up, scaled, size_of, to_grey, to_rgb
-from rebair_sdk.precision import Precision, computing_in
-from rebair_sdk.tiling import Region, tiles
+from rebair_sdk.precision import Precision, computing_in, fast_precisions
+from rebair_sdk.tiling import Region, Tile, add_blended, in_tiles_that_fit, tiles
 
-_UNTILED_OUTPUT_PIXELS = 2048**2
-_TILE_OUTPUT_SIDE, _TILE_HALO = 1536, 32
+_NEVER_TILED_PIXELS, _TILE_HALO = 256**2, 32
+_TILE_BYTES = 256 * 2**20
+"""Of the largest tensor that the model makes."""
+_ROUNDING_SHARE = 10 ** (0.02 / 10) - 1
+"""Of a result's squared error: what costs 0.02 dB."""
 
 
 class _Lock:
@@ -50,6 +55,8 @@ class Backbone:
         """That of the add-on and the matchers, in which an adaptation may train too."""
         self.note: str | None = None
         """What an adaptation did to this copy, for the user."""
+        self.tile: int | Literal["auto"] | None = "auto"
+        self._pixel_bytes: dict[int, int] = {}
         self._last_layer: str | None = None
         # Many models keep state between the lines of their forward pass.
         self._lock = _Lock()
@@ -98,10 +105,25 @@ class Backbone:
         if image.shape[1] < self.spec.channels:
             return to_grey(self(to_rgb(image), size))
         size = self.output_size(image, size)
-        with self._running():
-            if self.spec.tileable and size[0] * size[1] > _UNTILED_OUTPUT_PIXELS:
-                return self._run_tiled(image, size)
-            return self._run(self.module, image, size)
+        return in_tiles_that_fit(partial(self._run_tiled, image, size), self.tile_side(image, size))
+
+    def tile_side(self, image: Tensor, size: Size) -> int:
+        """In pixels of the image, for an output of `size`. Its longer side if it needs no tiles."""
+        own = size_of(image)
+        if self.tile != "auto":
+            return min(self.tile or max(own), max(own))
+        if math.prod(own) <= _NEVER_TILED_PIXELS:
+            return max(own)
+        zoom = math.ceil(self.output_size(image, size)[0] / own[0])
+        if zoom not in self._pixel_bytes:
+            with self._lock.held, computing_in("fp32", self.device):
+                measure = partial(trial.bytes_per_pixel, self._run_padded, self.spec, zoom)
+                self._pixel_bytes[zoom] = in_tiles_that_fit(partial(measure, self.device), 64)
+        # Tiles change what a model with a wider view does, so it is spared them for longer.
+        allowed = _TILE_BYTES * (2 if self.spec.tileable else 4)
+        if math.prod(own) * self._pixel_bytes[zoom] <= allowed:
+            return max(own)
+        return max(math.isqrt(_TILE_BYTES // self._pixel_bytes[zoom]), 4 * _TILE_HALO)
 
     def encode(self, image: Tensor, size: Size | None = None) -> Encoding:
         with self._running():
@@ -135,6 +157,22 @@ class Backbone:
             if self._last_layer is None:
                 return
         self.precision = precision
+
+    @torch.no_grad()
+    def choose_precision(self) -> None:
+        """Take the first fast type that changes next to nothing on a trial photo."""
+        self.request_precision("fp32")
+        if candidates := [p for p in fast_precisions(self.device) if p in self.spec.precisions]:
+            photo = trial.trial_photo(self.spec.channels, self.device)
+            exact, best_psnr = self(photo), 40 if self.scale < 3 else 37
+            allowed = _ROUNDING_SHARE * 10 ** (-best_psnr / 10)
+            for precision in candidates:
+                self.request_precision(precision)
+                with self._running():
+                    error = self._run(self.module, photo, size_of(exact)) - exact
+                if to_grey(error).square().mean() < allowed:
+                    return
+            self.request_precision("fp32")
 
     def fingerprint(self) -> Fingerprint:
         """Ignores names and order, so that each way to load a model gives the same."""
@@ -177,11 +215,22 @@ class Backbone:
             )
         return Region(0, 0, *size).of(output)
 
-    def _run_tiled(self, image: Tensor, size: Size) -> Tensor:
-        output, own = image.new_empty(*image.shape[:2], *size), size_of(image)
-        side = _TILE_OUTPUT_SIDE // self.scale
-        for core, tile in tiles(own, side, _TILE_HALO, max(self.spec.size_multiple, 16)):
-            big_core, big_tile = core.rescaled(own, size), tile.rescaled(own, size)
-            restored = self._run(self.module, tile.of(image), big_tile.size)
-            big_core.of(output).copy_(big_core.within(big_tile).of(restored))
+    def _run_tiled(self, image: Tensor, size: Size, side: int) -> Tensor:
+        own = size_of(image)
+        if max(own) <= side:
+            return self._run_safely(image, size)
+        output = image.new_zeros(*image.shape[:2], *size)
+        feather = max(_TILE_HALO // 4 * size[0] // own[0], 1)
+        for tile in tiles(own, side, _TILE_HALO, max(self.spec.size_multiple, 16), "backbone"):
+            enlarged = Tile(*(region.rescaled(own, size) for region in tile))
+            part = self._run_safely(tile.region.of(image), enlarged.region.size)
+            add_blended(output, part, enlarged, feather)
         return output
+
+    def _run_safely(self, image: Tensor, size: Size) -> Tensor:
+        with self._running():
+            output = self._run(self.module, image, size)
+            if self.precision == "fp32" or is_finite(output):
+                return output
+            with computing_in("fp32", self.device):
+                return self._run(self.module, image, size)

@@ -65,7 +65,7 @@ class BackboneSpec:
     precisions: tuple[Precision, ...] = ("fp32",)
     """The number types in which the model is safe."""
     tileable: bool = False
-    """An output pixel depends only on its neighbourhood, so large inputs may be cut up."""
+    """An output pixel depends only on its neighbourhood, so tiles change next to nothing."""
     adaptable: tuple[str, ...] = ()
     """How the names of the parameters to adapt at test time begin. By default, all are adapted."""
 

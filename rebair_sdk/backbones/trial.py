@@ -2,12 +2,17 @@
 
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
-from rebair_sdk.backbones.spec import BackboneSpec
+from rebair_sdk.backbones.spec import BackboneSpec, Call
 from rebair_sdk.errors import RebairError, first_line
+from rebair_sdk.images import read_photo
+from rebair_sdk.pixels import resize, with_channels
+from rebair_sdk.samples import LEFT
 
 _POWERS_OF_TWO = (1, 2, 4, 8, 16, 32, 64, 128)
 
@@ -15,6 +20,32 @@ _POWERS_OF_TWO = (1, 2, 4, 8, 16, 32, 64, 128)
 def trial_image(channels: int, side: int, device: torch.device) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     return torch.rand(1, channels, side, side, generator=generator).to(device)
+
+
+def trial_photo(channels: int, device: torch.device) -> Tensor:
+    return with_channels(resize(read_photo(LEFT), (40, 56)), channels).to(device)
+
+
+class _LargestTensor(TorchFunctionMode):
+    bytes = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor):
+            self.bytes = max(self.bytes, result.numel() * result.element_size())
+        return result
+
+
+@torch.no_grad()
+def bytes_per_pixel(
+    run: Call, spec: BackboneSpec, zoom: int, device: torch.device, side: int
+) -> int:
+    """The size of the largest tensor that the model makes, for each pixel of its input."""
+    side = max(side, spec.min_size, spec.size_multiple)
+    with _LargestTensor() as largest:
+        run(spec.module, trial_image(spec.channels, side, device), (side * zoom, side * zoom))
+    # The floor is for scripted modules, whose calls cannot be seen.
+    return max(largest.bytes // side**2, 64 * zoom**2, 256)
 
 
 @torch.no_grad()

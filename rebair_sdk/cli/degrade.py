@@ -75,8 +75,8 @@ def _damaged(sharp: Picture, path: Path, damage: Degradation, scale: float, seed
 
     if min(size_of(sharp.colour)) < scale:
         raise RebairError(f"{path} is too small to be reduced {scale:g} times.")
-    target = as_target(sharp.colour, scale, sharp.colour.shape[1])
+    target = as_target(sharp.displayed(), scale, sharp.colour.shape[1])
     colour, alpha = damage(target, scale, damage.random_for(path.name, seed)), sharp.alpha
     if alpha is not None:
         alpha = resize(as_target(alpha, scale, 1), size_of(colour)).clamp(0, 1)
-    return replace(sharp, colour=colour, alpha=alpha, storage=np.uint8)
+    return replace(sharp, colour=colour, alpha=alpha, storage=np.uint8, linear=False)

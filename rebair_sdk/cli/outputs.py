@@ -1,5 +1,6 @@
 """Naming the files that commands write, so that none replaces another by accident."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -35,14 +36,21 @@ def plan_outputs(
             )
         destinations = [output]
     else:
-        names = (s.name if s.suffix.lower() in _LOSSLESS else f"{s.stem}.png" for s in sources)
-        destinations = [output / name for name in names]
+        stems = Counter(source.stem.casefold() for source in sources)
+        destinations = [output / _result_name(s, stems[s.stem.casefold()] > 1) for s in sources]
     jobs = [
         Job(source, path, path.with_suffix(".compare.png") if compare else None)
         for source, path in zip(sources, destinations, strict=True)
     ]
     _check_free(jobs, [*sources, *references], overwrite)
     return jobs
+
+
+def _result_name(source: Path, shares_stem: bool) -> str:
+    """Phones and cameras keep a photo in two formats under one name."""
+    if source.suffix.lower() in _LOSSLESS:
+        return source.name
+    return f"{source.name if shares_stem else source.stem}.png"
 
 
 def check_state_file(path: Path, overwrite: bool) -> None:

@@ -1,22 +1,14 @@
 """`rebair restore`."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 import rebair_sdk
 from rebair_sdk.cli import options
-from rebair_sdk.cli.terminal import complain, say
+from rebair_sdk.cli.terminal import complain, progress_bar
 from rebair_sdk.errors import RebairError
-
-if TYPE_CHECKING:
-    from rebair_sdk import PreparedReference, Restorer, Result
-    from rebair_sdk.cli.outputs import Job
 
 
 def restore(
@@ -45,6 +37,9 @@ def restore(
         bool, Option("--compare", help="Also write NAME.compare.png, which shows what changed.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    tile: Annotated[
+        int | None, Option(help="The backbone's tile side, or 0 for none. By default, as needed.")
+    ] = None,
     settings: options.Settings = None,
     plugin: options.Plugin = None,
     precision: options.Precision = "auto",
@@ -52,37 +47,49 @@ def restore(
 ) -> None:
     """Restore photos, borrowing detail from references."""
     from rebair_sdk.cli.outputs import check_state_file, plan_outputs
+    from rebair_sdk.cli.restore_run import Run, read_references
+    from rebair_sdk.cli.stamps import Stamps
     from rebair_sdk.images import expand_folder
 
     reference_files = [file for path in refs or () for file in expand_folder(path)]
     with rebair_sdk.join_processes(device) as processes:
-        jobs = plan_outputs(inputs, reference_files, output.expanduser(), compare, overwrite)
+        jobs = plan_outputs(inputs, reference_files, output.expanduser(), compare, overwrite=True)
         if save_state:
             if not adapt or processes.count > 1:
                 raise RebairError("--save-state needs --adapt, and a single process.")
             check_state_file(save_state.expanduser(), overwrite)
-        # Nobody writes until all have checked that the outputs are free.
-        processes.wait()
         restorer = options.wrapped(
             backbone or _default_backbone(addon, adapt, scale),
             addon,
             matchers,
             settings,
             plugin=plugin,
-            adapt=options.adaptation(adapt, adapt_settings),
+            adapt=(adaptation := options.adaptation(adapt, adapt_settings)),
             precision=precision,
             device=device,
+            tile="auto" if tile is None else tile or None,
         )
-        if restorer.adaptation:
-            restorer.adaptation.check_can_divide(processes.count)
-        references = restorer.prepare(reference_files)
+        if adaptation:
+            adaptation.check_can_divide(processes.count)
+        references, complete = read_references(refs or ())
+        values = [text.partition("=")[2].strip() for text in adapt_settings or ()]
+        files = [Path(name).expanduser() for name in (*(r.name for r in references), *values)]
+        choices = scale, strength, tile, plugin, adapt, sorted(adapt_settings or ())
+        stamps = Stamps(restorer, choices, files, [job.source for job in jobs])
+        replays = bool(save_state or (adaptation and adaptation.carries_over))
+        bar = progress_bar(shown=processes.count == 1)
+        run = Run(restorer, references, scale, strength, stamps, overwrite, replays, bar)
+        run.check_earlier_results(jobs)
+        # Nobody writes until all have checked that the outputs are free.
+        processes.wait()
         # torchrun ends all processes when one fails, so none reports a failure before the end.
-        succeeded = processes.map(
-            partial(_restore_one, restorer, references, scale, strength), jobs
-        )
-    if save_state and restorer.adaptation and any(succeeded):
-        restorer.adaptation.save(save_state)
-    if not all(succeeded):
+        shares = processes.gather(run.restore_all(processes.share(jobs)))
+    succeeded = [outcome for share in shares for outcome in share]
+    if save_state and adaptation and any(succeeded):
+        adaptation.save(save_state)
+    if len(jobs) > 1 and not all(succeeded) and processes.leads:
+        complain(f"{succeeded.count(False)} of {len(jobs)} photos were not restored.")
+    if not (all(succeeded) and complete):
         raise Exit(1)
 
 
@@ -93,42 +100,3 @@ def _default_backbone(addon: str, adapt: str | None, scale: float | None) -> str
         return "tiny-denoise"
     # People's photos are rarely clean, which an adaptation sees to by itself.
     return options.DEFAULT_BACKBONE if adapt else "tiny-real-x4"
-
-
-def _restore_one(
-    restorer: Restorer,
-    references: Sequence[PreparedReference],
-    scale: float | None,
-    strength: float,
-    job: Job,
-) -> bool:
-    source, destination, comparison = job
-    # A folder of references may well hold the photo itself.
-    others = [r for r in references if Path(r.name).resolve() != source.resolve()]
-    try:
-        result = restorer.restore(source, others, scale, strength)
-        result.save(destination)
-        if comparison:
-            result.save_comparison(comparison)
-    except RebairError as error:
-        complain(f"Error: {error}")
-        return False
-    height, width = result.image.shape[2:]
-    lines = [f"{source} -> {destination} ({width}x{height})"]
-    if result.adaptation:
-        lines.append(f"  {result.adaptation}")
-    if restorer.addon:
-        lines += _describe_use(result)
-    say(*lines, *([f"  Comparison: {comparison}"] if comparison else []))
-    return True
-
-
-def _describe_use(result: Result) -> Iterator[str]:
-    for use in result.references:
-        yield f"  {use.name}: " + (
-            f"used for {use.share:.0%} of the picture" if use.matched else "no match"
-        )
-    if not result.references:
-        yield "  No references were given (--ref), so this is the backbone's result."
-    elif not result.matched:
-        yield "  No reference matched, so the result is no better than the backbone's alone."

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from rebair_sdk.degradations import Degradation
 from rebair_sdk.errors import RebairError
-from rebair_sdk.images import read_picture
+from rebair_sdk.images import read_photo
 from rebair_sdk.layouts import CORRUPTION_PROTOCOL
 from rebair_sdk.metrics import SSIM_WINDOW
 from rebair_sdk.pixels import size_of
@@ -43,11 +43,11 @@ def reference_choice(text: str) -> ReferenceChoice:
 def make_case(scene: Scene, damage: Degradation, scale: float, channels: int, seed: int) -> Case:
     protocol, (path, *others) = scene.protocol, scene.photos
     border = (CORRUPTION_PROTOCOL if damage.corruption else protocol).border
-    references = [read_picture(other).colour for other in others]
+    references = [read_photo(other) for other in others]
     if scene.damaged:
         target, image = read_pair(path, scene.damaged, scale, channels)
     else:
-        target = image = as_target(read_picture(path).colour, scale, channels)
+        target = image = as_target(read_photo(path), scale, channels)
     if min(size_of(target)) < (smallest := 2 * border + SSIM_WINDOW):
         raise RebairError(f"{path} is too small to score: each side needs {smallest} pixels.")
     if protocol.crops_references:

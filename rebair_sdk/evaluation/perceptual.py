@@ -20,7 +20,7 @@ class Lpips:
         try:
             from torchmetrics.image import LearnedPerceptualImagePatchSimilarity
         except ImportError as error:
-            raise missing_extra("LPIPS", "lpips") from error
+            raise missing_extra("LPIPS", "lpips", "torchmetrics") from error
         try:
             # The download announces itself on stdout, where the report goes.
             with redirect_stdout(sys.stderr), torch.random.fork_rng(devices=[]):

@@ -14,7 +14,7 @@ from torch import Tensor
 from rebair_sdk.matching.geometry import inside, pixel_grid, project, sample, translation
 from rebair_sdk.matching.matcher import Hint, Match
 from rebair_sdk.matching.smoothing import smooth_step
-from rebair_sdk.pixels import enlarge, reduce, round_up, size_of, to_grey
+from rebair_sdk.pixels import cubic, enlarge, pad_to, reduce, round_up, size_of, to_grey
 
 Array = NDArray[np.float32]
 
@@ -38,9 +38,8 @@ def _to_planes(values: Array) -> Tensor:
 
 def _bicubic_kernel(cell: int) -> Array:
     taps = 4 * cell - cell % 2
-    x = np.abs(np.arange(taps) - (taps - 1) / 2) / cell
-    kernel = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
-    return (kernel / kernel.sum()).astype(np.float32)
+    kernel = cubic((torch.arange(taps) - (taps - 1) / 2) / cell)
+    return (kernel / kernel.sum()).numpy()
 
 
 class Canvas:
@@ -71,21 +70,23 @@ class Canvas:
                 np.float32,
             )
         self.size = view.shape[0], view.shape[1]
-        self._view = view
+        self.view = view
         slopes = [cv2.filter2D(view, -1, kernel) for kernel in (_DERIVATIVE, _DERIVATIVE.T)]
         self._view_and_slopes = np.asarray(cv2.merge([view, *slopes]), np.float32)
         self._pixels = _to_array(pixel_grid(size) + self.margin)
-        self._centres = self._pixels[:: self.cell, :: self.cell] + (self.cell - 1) / 2
+        self.centres = self._pixels[:: self.cell, :: self.cell] + (self.cell - 1) / 2
+        """h x w x 2: where each cell lies on the canvas."""
         self.image_cells = _to_array(
             to_grey(reduce(image, self.cell) if hint.cells is None else hint.cells)
         )
         self._texture = self.image_cells - _blur(self.image_cells, 1)
-        self._softness = 0.0
+        self.softness = 0.0
+        """In cells: the blur that makes the reference as soft as the image."""
         if hint.homography is not None:
-            self._softness = self._extra_blur()
+            self.softness = self._extra_blur()
 
     def no_offsets(self) -> Array:
-        return np.zeros_like(self._centres)
+        return np.zeros_like(self.centres)
 
     def reference_points(self, points: Tensor) -> Tensor:
         """Where 1 x 2 x H x W points of the canvas lie in the reference."""
@@ -93,13 +94,36 @@ class Canvas:
 
     def reference_cells(self, offsets: Array) -> Array:
         """h x w, grey: what `image_cells` should equal if the offsets are right."""
-        return self._warp_and_reduce(self._view, offsets)
+        return self.softened(self.reduce(self._warp(self.view, offsets)))
+
+    def warp(self, offsets: Array) -> Array:
+        """H x W x 3, in whole cells: the reference in grey, and its slopes along x and y."""
+        return self._warp(self._view_and_slopes, offsets)
+
+    def grey(self, picture: Tensor) -> Array:
+        """A 1 x C x H x W picture of the image's size as H x W, in whole cells."""
+        return _to_array(pad_to(to_grey(picture), round_up(self._image_size, self.cell)))
+
+    def reduce(self, values: Array) -> Array:
+        """From pixels to cells, as the input was reduced."""
+        filtered, start = cv2.sepFilter2D(values, -1, self._kernel, self._kernel), self.cell // 2
+        return np.ascontiguousarray(filtered[start :: self.cell, start :: self.cell], np.float32)
+
+    def softened(self, cells: Array) -> Array:
+        return _blur(cells, self.softness) if self.softness else cells
+
+    def exists(self, offsets: Array) -> Array:
+        """h x w: 1 where the offset leads onto the reference, and otherwise 0."""
+        points = _to_planes(self.centres + offsets)
+        return _to_array(
+            inside(points, self.size) & inside(self.reference_points(points), self._reference_size)
+        )
 
     def mismatch(self, offsets: Array, sigma: float) -> Array:
         """h x w: the mean error in texture, whatever the light, within `sigma` cells."""
         texture = self.reference_cells(offsets)
         texture -= _blur(texture, 1)
-        texture *= _contrast(self._texture, texture) * self._exists(offsets)
+        texture *= _contrast(self._texture, texture) * self.exists(offsets)
         return _blur(np.abs(texture - self._texture), sigma)
 
     def polish(self, offsets: Array, steps: int, rough: bool = False) -> Array:
@@ -107,24 +131,24 @@ class Canvas:
         band, window = (2.0, 1.5) if rough else (0.9, 0.6)
         own = self.image_cells - _blur(self.image_cells, band)
         for _ in range(steps):
-            warped = self._warp_and_reduce(self._view_and_slopes, offsets)
+            warped = self.softened(self.reduce(self.warp(offsets)))
             warped -= _blur(warped, band)
             texture, dx, dy = warped.transpose(2, 0, 1) * _contrast(own, warped[..., 0])
             error = own - texture
             # Where the two disagree whatever the offset, the neighbours decide.
-            trust = self._exists(offsets) / (_blur(error**2, 0.9) + _NOISE_FLOOR / 10)
+            trust = self.exists(offsets) / (_blur(error**2, 0.9) + _NOISE_FLOOR / 10)
             goal = error + dx * offsets[..., 0] + dy * offsets[..., 1]
             terms = [
                 _blur(trust * term, window)
                 for term in (dx * dx, dy * dy, dx * dy, dx * goal, dy * goal)
             ]
-            offsets = offsets + smooth_step(offsets, np.stack(terms)).clip(
-                -self.cell / 2, self.cell / 2
-            )
+            start = _to_planes(offsets)[0].contiguous()
+            step = smooth_step(start, torch.from_numpy(np.stack(terms)))
+            offsets = offsets + _to_array(step[None]).clip(-self.cell / 2, self.cell / 2)
         return offsets
 
     def offsets_of(self, match: Match) -> Array:
-        centres = _to_planes(self._centres)
+        centres = _to_planes(self.centres)
         nearest = (centres - self.margin).floor()
         points = sample(match.flow.cpu(), nearest, "nearest") + nearest
         offsets = project(np.linalg.inv(self._homography), points) - nearest - self.margin
@@ -132,7 +156,7 @@ class Canvas:
 
     def offsets_from_blocks(self, shifts: Tensor, side: int) -> Array:
         """From 1 x 2 x h' x w' offsets, one for each block of `side` x `side` pixels."""
-        blocks = (_to_planes(self._centres) - self.margin + 0.5) / side - 0.5
+        blocks = (_to_planes(self.centres) - self.margin + 0.5) / side - 0.5
         return _to_array(sample(shifts.cpu(), blocks, "nearest"))
 
     @staticmethod
@@ -153,8 +177,7 @@ class Canvas:
         return match.within(self._reference_size)
 
     def _extra_blur(self) -> float:
-        """In cells: the blur that makes the reference as soft as the image."""
-        cells, exists = self.reference_cells(self.no_offsets()), self._exists(self.no_offsets())
+        cells, exists = self.reference_cells(self.no_offsets()), self.exists(self.no_offsets())
 
         def sharpness(picture: Array) -> float:
             fine, coarse = picture - _blur(picture, 0.7), _blur(picture, 1.5) - _blur(picture, 4)
@@ -168,22 +191,11 @@ class Canvas:
         height, width = self._pixels.shape[:2]
         return self._pixels + np.asarray(cv2.resize(offsets, (width, height)), np.float32)
 
-    def _reduce(self, values: Array) -> Array:
-        filtered, start = cv2.sepFilter2D(values, -1, self._kernel, self._kernel), self.cell // 2
-        return np.ascontiguousarray(filtered[start :: self.cell, start :: self.cell], np.float32)
-
-    def _warp_and_reduce(self, values: Array, offsets: Array) -> Array:
+    def _warp(self, values: Array, offsets: Array) -> Array:
         warped = cv2.remap(
             values, self._dense(offsets), None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
         )
-        cells = self._reduce(np.asarray(warped, np.float32))
-        return _blur(cells, self._softness) if self._softness else cells
-
-    def _exists(self, offsets: Array) -> Array:
-        points = _to_planes(self._centres + offsets)
-        return _to_array(
-            inside(points, self.size) & inside(self.reference_points(points), self._reference_size)
-        )
+        return np.asarray(warped, np.float32)
 
 
 def _contrast(own: Array, other: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -40,6 +41,12 @@ def project(homography: Homography, points: Tensor) -> Tensor:
     return torch.where(depth[:, None] > 0, mapped, _FAR_OUTSIDE)
 
 
+def map_points(homography: Homography, points: NDArray[Any]) -> NDArray[np.float64]:
+    """`project` for K x 2 points."""
+    planes = torch.from_numpy(points.astype(np.float64))[..., None, None]
+    return project(homography, planes)[..., 0, 0].numpy()
+
+
 def inside(points: Tensor, size: Size) -> Tensor:
     """N x 1 x H x W, true for the points that fall on an image of `size`."""
     x, y = points.split(1, dim=1)
@@ -52,3 +59,15 @@ def sample(source: Tensor, points: Tensor, mode: str = "bicubic") -> Tensor:
     x, y = points.unbind(1)
     grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
     return F.grid_sample(source.float(), grid, mode, padding_mode="border", align_corners=False)
+
+
+def sample_sharply(source: Tensor, points: Tensor) -> Tensor:
+    """`sample` with Lanczos's filter, which keeps more of the finest detail. It runs on the CPU."""
+    pairs = zip(
+        *(t.permute(0, 2, 3, 1).contiguous().cpu().numpy() for t in (source, points)), strict=True
+    )
+    warped = [
+        cv2.remap(photo, where, None, cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_REPLICATE)
+        for photo, where in pairs
+    ]
+    return torch.from_numpy(np.stack(warped)).permute(0, 3, 1, 2).contiguous().to(source.device)

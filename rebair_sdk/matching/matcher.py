@@ -48,6 +48,10 @@ class Hint:
     """1 x 3 x H/scale x W/scale, rounded up: the best estimate of the true picture, reduced."""
     partial: bool = False
     """The image is one region of a larger one."""
+    restored: Tensor | None = None
+    """1 x 3 x H x W: the backbone's output."""
+    observed: Tensor | None = None
+    """1 x 3 x H x W: the input with all its damage, enlarged."""
 
 
 class Matcher(nn.Module, ABC):
@@ -59,6 +63,8 @@ class Matcher(nn.Module, ABC):
 
     role: ClassVar[Role]
     """`robust` copes with large changes of view; `precise` is right to a fraction of a pixel."""
+    takes_planes: ClassVar[bool] = False
+    """Whether it is worth running again from the homography of another plane of the scene."""
     name, options = "", ""
     """What it was loaded as, for saved add-ons and training runs to record."""
 

@@ -13,7 +13,7 @@ from rebair_sdk.refiner.draft import Draft
 from rebair_sdk.refiner.stage import Stage
 
 FindSources = Callable[[int, Tensor], Sequence[Source]]
-"""Given a stage's number and the image to match against: the same R references, matched."""
+"""Given a stage's number and the image to match against: R references, matched, and repeats."""
 
 
 class Refined(NamedTuple):
@@ -61,5 +61,12 @@ class Addon(nn.Module):
             if tap:
                 changes = changes + update.features
                 image = pixels + tap.effect(changes)
-            usage = update.shares + usage * (1 - update.shares.sum(1, keepdim=True))
+            shares = _by_reference(update.shares, sources)
+            usage = shares + usage * (1 - shares.sum(1, keepdim=True))
         return Refined(image, usage)
+
+
+def _by_reference(shares: Tensor, sources: Sequence[Source]) -> Tensor:
+    owners = [source.repeats for source in sources if source.repeats is not None]
+    first, again = shares.split([len(sources) - len(owners), len(owners)], 1)
+    return first.index_add(1, shares.new_tensor(owners, dtype=torch.long), again)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rebair_sdk.config import StageConfig
-from rebair_sdk.matching.geometry import sample
+from rebair_sdk.matching.geometry import sample, sample_sharply
 from rebair_sdk.pixels import pad_to, round_up, size_of
 from rebair_sdk.refiner import evidence
 from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, conv, edge_kernel, folded
@@ -25,9 +25,13 @@ class Source(NamedTuple):
     """N x 1 x H x W in 0..1."""
     cut: bool = False
     """The reference is used whole, so that no crop's result depends on the others in its batch."""
+    repeats: int | None = None
+    """The number of an earlier source, if this is another match in the same reference."""
 
-    def warped(self) -> Tensor:
-        return self.reference if self.points is None else sample(self.reference, self.points)
+    def warped(self, sharply: bool = False) -> Tensor:
+        if self.points is None:
+            return self.reference
+        return (sample_sharply if sharply else sample)(self.reference, self.points)
 
     def padded(self, multiple: int) -> "Source":
         size = round_up(size_of(self.confidence), multiple)
@@ -110,7 +114,7 @@ class PixelAlignment(nn.Module):
         self.pyramid = Pyramid(config)
 
     def forward(self, source: Source, own: evidence.DraftBands) -> Aligned:
-        found = evidence.compare(own, source.warped(), source.confidence, self.widely)
+        found = evidence.compare(own, source.warped(self.widely), source.confidence, self.widely)
         levels = self.pyramid(self.read(folded(found.planes, self.fold)))
         return Aligned(levels, source.confidence, found.change, found.coarse_changes)
 

@@ -21,8 +21,8 @@ class Batch:
     target: Tensor
     restored: Tensor | None
     """The backbone's output in RGB, if it is known."""
-    matching: Callable[[Tensor], FindSources]
-    """Given that output: R references for each crop."""
+    matching: Callable[[Draft], FindSources]
+    """R references for each crop."""
     unrelated: Tensor
     """N x R: which of them show another scene."""
 
@@ -38,7 +38,7 @@ class Batch:
             resize(backbone(self.image, size) if restored is None else restored, size)
         )
         draft = Draft(restored, to_rgb(resize(self.image, size)), self.job.scale, tap)
-        return draft, addon(draft, self.matching(restored), precision, stages)
+        return draft, addon(draft, self.matching(draft), precision, stages)
 
 
 class Feed(Protocol):

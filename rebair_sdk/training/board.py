@@ -21,7 +21,7 @@ class Board:
         try:
             from torch.utils.tensorboard import SummaryWriter
         except ImportError as error:
-            raise missing_extra("TensorBoard", "tensorboard") from error
+            raise missing_extra("TensorBoard", "tensorboard", "tensorboard") from error
         self._writer = SummaryWriter(str(run / FOLDER), purge_step=step + 1)
 
     def add_step(self, progress: Progress) -> None:

@@ -12,16 +12,24 @@ from rebair_sdk.refiner.alignment import Source
 from rebair_sdk.tiling import Region
 from rebair_sdk.training.batch import Batch, Mirror
 from rebair_sdk.training.config import TrainConfig
-from rebair_sdk.training.examples import INTEREST_CELL, Example
+from rebair_sdk.training.examples import INTEREST_CELL, SECOND_TRY, Example
 from rebair_sdk.training.plan import Random
 
 _AS_IT_IS = Mirror([], False)
+_SECOND_TRY_SHARE = 0.7
 
 
 class Sample(NamedTuple):
     example: Example
     region: Region
     references: Sequence[int]
+
+    def source(self, stage: int, slot: int, again: bool) -> Source:
+        """`again` gives the second try, or else repeats the slot, so that crops can be stacked."""
+        example, index = self.example, self.references[slot]
+        if again and example.has_second_try(stage) and index < example.related:
+            index = SECOND_TRY
+        return example.source(stage, index, self.region)
 
 
 class CachedFeed:
@@ -36,6 +44,9 @@ class CachedFeed:
         config: TrainConfig,
     ) -> None:
         self._examples, self._stages, self._crops, self._config = training, stages, crops, config
+        self._stages_tried_again = {
+            stage for stage in range(stages) if any(e.has_second_try(stage) for e in training)
+        }
         self._appeal = np.array([example.interest.mean() ** 0.5 for example in training])
         self.validation: Sequence[Callable[[], Batch]] = [
             partial(self._collate, [Sample(e, e.whole, range(e.related))]) for e in validation
@@ -47,8 +58,9 @@ class CachedFeed:
         draws = torch.tensor(
             random.random((self._crops, self._stages, len(samples[0].references), 2))
         )
+        tries_again = random.random() < _SECOND_TRY_SHARE
         for part in parts:
-            yield self._collate(samples[part], mirror, draws[part])
+            yield self._collate(samples[part], mirror, draws[part], tries_again)
 
     def _samples(self, random: Random) -> list[Sample]:
         """All share the first one's job and number of references, so that they can be stacked."""
@@ -71,7 +83,11 @@ class CachedFeed:
         return [Sample(e, _random_crop(e, side, random), references) for e, references in chosen]
 
     def _collate(
-        self, samples: Sequence[Sample], mirror: Mirror = _AS_IT_IS, draws: Tensor | None = None
+        self,
+        samples: Sequence[Sample],
+        mirror: Mirror = _AS_IT_IS,
+        draws: Tensor | None = None,
+        tries_again: bool = True,
     ) -> Batch:
         """`draws` are N x stages x R x 2 random numbers. A whole image to validate on has none."""
         job = samples[0].example.job
@@ -80,8 +96,8 @@ class CachedFeed:
             planes = mirror(torch.stack(list(parts)).to(job.backbone.device))
             return planes.float().div_(255) if planes.dtype == torch.uint8 else planes.float()
 
-        def source(stage: int, slot: int) -> Source:
-            parts = [e.source(stage, chosen[slot], region) for e, region, chosen in samples]
+        def source(stage: int, slot: int, again: bool = False) -> Source:
+            parts = [s.source(stage, slot, again) for s in samples]
             reference = join([part.reference for part in parts])
             confidence = join([part.confidence for part in parts])
             if draws is not None and self._config.spoil_references:
@@ -95,7 +111,10 @@ class CachedFeed:
             return Source(reference, points, confidence, cut=draws is not None)
 
         def find_sources(stage: int, against: Tensor) -> list[Source]:
-            return [source(stage, slot) for slot in range(len(samples[0].references))]
+            sources = [source(stage, slot) for slot in range(len(samples[0].references))]
+            if tries_again and stage in self._stages_tried_again:
+                sources.append(source(stage, 0, again=True)._replace(repeats=0))
+            return sources
 
         images = zip(*(sample.example.images(sample.region) for sample in samples), strict=True)
         image, restored, target = map(join, images)

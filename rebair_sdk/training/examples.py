@@ -14,17 +14,18 @@ from rebair_sdk.config import StageConfig
 from rebair_sdk.files import write_bytes
 from rebair_sdk.matching.geometry import inside
 from rebair_sdk.pixels import pad_to, resize, size_of, to_bytes, to_grey, to_rgb
-from rebair_sdk.placement import TileMatching, place
-from rebair_sdk.references import Photo
 from rebair_sdk.refiner.alignment import Source
+from rebair_sdk.refiner.draft import Draft
 from rebair_sdk.restorer import Restorer
 from rebair_sdk.tiling import Region
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.jobs import Job
-from rebair_sdk.training.photos import in_input, load_photos
+from rebair_sdk.training.photos import in_input, load_photos, match_whole
 from rebair_sdk.training.plan import Plan
 
 INTEREST_CELL = 16
+SECOND_TRY = -1
+"""The index under which the second try of a reference is kept."""
 
 
 @torch.no_grad()
@@ -34,25 +35,20 @@ def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, 
     image, size = image.to(restorer.device), size_of(target)
     restored = to_rgb(resize(job.backbone(image, size), size))
     against = {"result": restored, "input": to_rgb(resize(image, size))}
-    placements = place([Photo(r) for r in references], restored, grey=image.shape[1] == 1)
-    matching = TileMatching(
-        restorer.matchers,
-        placements,
-        restored,
-        Region(0, 0, *size),
-        job.scale,
-        restorer.precision,
-    )
+    draft = Draft(restored, against["input"], job.scale)
+    related = len(references) - plan.matches_stranger
+    matching = match_whole(restorer, draft, references, image.shape[1] == 1, related)
 
     tensors = {
         "target": to_bytes(to_rgb(target)),
         "input": to_bytes(image),
         "restored": restored.half(),
     }
-    related, best_confidence = len(references) - plan.matches_stranger, torch.zeros(())
+    best_confidence = torch.zeros(())
     for stage, stage_config in enumerate(restorer.addon.config.stages):
         for index, source in enumerate(matching(stage, against[stage_config.match_against])):
-            tensors |= {f"{stage}.{index}.{k}": v for k, v in _stored(source, stage_config).items()}
+            name = f"{stage}.{index if source.repeats is None else SECOND_TRY}."
+            tensors |= {name + key: value for key, value in _stored(source, stage_config).items()}
             if index < related:
                 best_confidence = torch.maximum(best_confidence, source.confidence)
     # Crops of empty sky, or without a match, teach little.
@@ -69,7 +65,10 @@ def _stored(source: Source, stage: StageConfig) -> dict[str, Tensor]:
     assert source.points is not None
     confidence = (source.confidence * 255).ceil().to(torch.uint8)
     if stage.warps_pixels:
-        return {"warped": to_bytes(source.warped()), "confidence": confidence}
+        return {
+            "warped": to_bytes(source.warped(stage.alignment == "bands")),
+            "confidence": confidence,
+        }
     return {
         "reference": to_bytes(source.reference),
         "points": source.points,
@@ -88,6 +87,9 @@ class Example:
         self.related, self.has_unrelated = int(facts["related"]), facts["unrelated"] == "1"
         self.interest = self._tensors["interest"][0].numpy().astype(np.float64)
         self.whole = Region(0, 0, *size_of(self._tensors["target"]))
+
+    def has_second_try(self, stage: int) -> bool:
+        return f"{stage}.{SECOND_TRY}.confidence" in self._tensors
 
     def images(self, region: Region) -> Sequence[Tensor]:
         """Input, backbone's output and target. The region's edges are on the job's grid."""

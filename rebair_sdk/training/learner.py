@@ -11,6 +11,7 @@ from rebair_sdk.muon import make_optimizers, set_rate
 from rebair_sdk.precision import Precision
 from rebair_sdk.processes import Processes
 from rebair_sdk.refiner.addon import Addon, Refined
+from rebair_sdk.refiner.draft import Draft
 from rebair_sdk.training.batch import Batch
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.schedule import Lesson
@@ -39,8 +40,8 @@ class Learner:
         self.addon.zero_grad()
         total = 0.0
         for batch in batches:
-            _, refined = batch.through(self.addon, self._precision, lesson.stages)
-            loss = self._loss(refined, batch) / self._config.accumulate
+            draft, refined = batch.through(self.addon, self._precision, lesson.stages)
+            loss = self._loss(draft, refined, batch) / self._config.accumulate
             self.scaler.scale(loss).backward()
             total += loss.item()
         learning = [weight for weight in self.addon.parameters() if weight.grad is not None]
@@ -60,8 +61,10 @@ class Learner:
         self.scaler.update()
         return total
 
-    def _loss(self, refined: Refined, batch: Batch) -> Tensor:
-        error = refined.image - batch.target
+    def _loss(self, draft: Draft, refined: Refined, batch: Batch) -> Tensor:
+        # Or it would learn to sharpen by guessing, and to credit any reference with that.
+        has_only_strangers = batch.unrelated.bool().all(1).view(-1, 1, 1, 1)
+        error = refined.image - torch.where(has_only_strangers, draft.restored, batch.target)
         if self._config.loss == "l1":
             fit = error.abs().mean()
         else:

@@ -11,16 +11,21 @@ from torch.nn import functional as F
 
 from rebair_sdk.matching.locate import find_keypoints, locate
 from rebair_sdk.pixels import pad_to, size_of, to_rgb
-from rebair_sdk.placement import TileMatching, place
-from rebair_sdk.references import Photo
 from rebair_sdk.refiner.addon import FindSources
 from rebair_sdk.refiner.alignment import Source
+from rebair_sdk.refiner.draft import Draft
 from rebair_sdk.restorer import Restorer
-from rebair_sdk.tiling import Region
 from rebair_sdk.training.batch import Batch, Mirror
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.jobs import Job
-from rebair_sdk.training.photos import Photos, in_input, load_photos, random_window, window
+from rebair_sdk.training.photos import (
+    Photos,
+    in_input,
+    load_photos,
+    match_whole,
+    random_window,
+    window,
+)
 from rebair_sdk.training.plan import Plan, Planner, targets_of
 
 _SMALLEST_VALIDATION_CROP = 160
@@ -104,18 +109,13 @@ class LiveFeed:
         unrelated = image.new_zeros(len(crops), max(len(crop.references) for crop in crops))
         for row, (plan, crop) in zip(unrelated, samples, strict=True):
             row[len(crop.references) - 1] = plan.matches_stranger
-        return Batch(job, image, target, None, partial(self._matching, job, crops), unrelated)
+        return Batch(job, image, target, None, partial(self._matching, crops), unrelated)
 
-    def _matching(self, job: Job, crops: Sequence[Photos], restored: Tensor) -> FindSources:
-        restorer, whole = self._restorer, Region(0, 0, *size_of(restored))
-        matchings = []
-        for crop, one in zip(crops, restored.split(1), strict=True):
-            placements = place([Photo(r) for r in crop.references], one, crop.image.shape[1] == 1)
-            matchings.append(
-                TileMatching(
-                    restorer.matchers, placements, one, whole, job.scale, restorer.precision
-                )
-            )
+    def _matching(self, crops: Sequence[Photos], draft: Draft) -> FindSources:
+        restorer, matchings = self._restorer, []
+        for index, crop in enumerate(crops):
+            one = Draft(draft.restored[index, None], draft.enlarged[index, None], draft.scale)
+            matchings.append(match_whole(restorer, one, crop.references, crop.image.shape[1] == 1))
 
         def find_sources(stage: int, against: Tensor) -> list[Source]:
             found = [

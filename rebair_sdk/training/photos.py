@@ -1,5 +1,6 @@
-"""The pictures of one example, before anything is restored or matched."""
+"""The pictures of one example."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,9 +8,14 @@ import numpy as np
 from torch import Tensor
 
 from rebair_sdk.errors import RebairError
-from rebair_sdk.images import read_picture
+from rebair_sdk.images import Picture, read_photo
+from rebair_sdk.photos import Look, Photo
 from rebair_sdk.pixels import resize, scaled, size_of, to_rgb
+from rebair_sdk.placement import Survey
+from rebair_sdk.refiner.draft import Draft
+from rebair_sdk.restorer import Restorer
 from rebair_sdk.scenes import as_target, read_pair
+from rebair_sdk.tile_matching import TileMatching
 from rebair_sdk.tiling import Region
 from rebair_sdk.training import synthesis
 from rebair_sdk.training.config import TrainConfig
@@ -29,7 +35,7 @@ class Photos(NamedTuple):
 
 
 def read_training_photo(path: Path, grid: int = 1) -> Tensor:
-    photo, smallest = to_rgb(read_picture(path).colour), max(_SMALLEST_SIDE, grid)
+    photo, smallest = to_rgb(read_photo(path)), max(_SMALLEST_SIDE, grid)
     if min(size_of(photo)) < smallest:
         raise RebairError(f"{path} is too small to train on: its sides need {smallest} pixels.")
     return photo
@@ -99,3 +105,15 @@ def load_photos(plan: Plan, job: Job, config: TrainConfig, side: int) -> Photos:
         target = as_target(target, job.scale, job.backbone.spec.channels)
         image = job.degradation(target, job.scale, random)
     return Photos(image, target, [*references, stranger] if plan.matches_stranger else references)
+
+
+def match_whole(
+    restorer: Restorer, draft: Draft, references: Sequence[Tensor], grey: bool, tried_again: int = 0
+) -> TileMatching:
+    """With all the references, in their order, and a second try of one of the first few."""
+    matchers, precision, look = restorer.matchers, restorer.precision, Look(grey, restorer.device)
+    photos = [Photo(Picture(reference, storage=np.float32)) for reference in references]
+    survey = Survey(photos, draft.restored, look, matchers[0], precision)
+    placements = [survey.place_whole(index) for index in range(len(photos))]
+    tries = survey.second_tries(dict(enumerate(placements[:tried_again])), survey.whole)
+    return TileMatching(matchers, placements, draft, precision, tries[:1])

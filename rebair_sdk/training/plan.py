@@ -50,11 +50,14 @@ def digest(content: str | bytes) -> str:
 
 
 def digest_photos(scenes: Sequence[Scene], quickly: bool) -> dict[Path, str]:
-    """By content, or `quickly` by name and size, since reading a large set takes an hour."""
+    """By content, or `quickly` by name, since reading a large set takes an hour.
+
+    A damaged photo that stops such a run can then be replaced.
+    """
 
     def of(path: Path) -> str:
         existing_file(path, "image")
-        return digest(f"{path.name} {path.stat().st_size}" if quickly else path.read_bytes())
+        return digest(path.name if quickly else path.read_bytes())
 
     return {path: of(path) for path in dict.fromkeys(p for scene in scenes for p in scene.files)}
 

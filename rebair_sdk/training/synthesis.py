@@ -35,13 +35,13 @@ def another_view(photo: Tensor, other: Tensor, random: Random) -> Tensor:
 def roughened(reference: Tensor, other: Tensor, random: Random) -> Tensor:
     """Now and then, spoil a reference in one of the ways that users' references are spoilt."""
     draw = random.random()
-    if draw < 0.06:
-        return Degradation("blur:0.6-3")(reference, 1, random)
-    if draw < 0.10:
-        return Degradation("noise:3-25")(reference, 1, random)
+    if draw < 0.05:
+        return Degradation("blur:0.6-4")(reference, 1, random)
     if draw < 0.13:
+        return Degradation("noise:3-70")(reference, 1, random)
+    if draw < 0.15:
         return Degradation("jpeg:15-60")(reference, 1, random)
-    if draw < 0.18:
+    if draw < 0.20:
         return changed(reference, other, random)
     return relit(reference, random) if draw < 0.30 else reference
 

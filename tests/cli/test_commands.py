@@ -107,7 +107,9 @@ def test_only_overwrite_replaces_an_earlier_result(rebair, tmp_path):
         ("restore in.png -o out.txt", "must end in"),
         ("restore in.png -o text.png/out.png", "Cannot write"),
         ("restore in.png noise.png -o out.png", "cannot share"),
-        ("restore in.png in.jpg -o out", "would both be saved"),
+        ("restore in.png twin/in.png -o out", "would both be saved"),
+        ("restore in.png -o noise.png", "exists already"),
+        ("restore in.png --tile 3 -o out.png", "tile must be"),
         ("restore in.png -o . --overwrite", "is an input"),
         ("restore in.png --ref noise.png -o noise.png --overwrite", "or a reference"),
         ("eval gone", "gone: no such file"),
@@ -126,7 +128,8 @@ def test_a_mistake_gets_one_sentence_and_writes_nothing(rebair, tmp_path, comman
     (tmp_path / "text.png").write_text("not a picture")
     (tmp_path / "bad.toml").write_text("stepz = 3")
     (tmp_path / "empty").mkdir()
-    shutil.copy("in.png", "in.jpg")
+    (tmp_path / "twin").mkdir()
+    shutil.copy("in.png", "twin")
     if "for-x2" in command:
         wrap("tiny-edsr-x2", addon=small_addon()).save_addon("for-x2")
     before = files(tmp_path)

@@ -86,6 +86,8 @@ def test_the_preserved_weights_depend_on_every_clean_photo(bare):
 def test_users_replace_the_clean_photos(scenes):
     own = quick(clean_photos=scenes / "scene0")(damaged())
     assert not torch.equal(own, quick()(damaged()))
+    with pytest.raises(RebairError, match="1 to 64 clean photos"):
+        quick(clean_photos=[TARGET] * 10**6)
     assert quick(clean_photos=[photo(3, 5, 1)])(damaged()).isfinite().all()
 
 
@@ -106,8 +108,18 @@ def test_every_backbone_is_adapted_and_stays_as_it_was(preset, name):
     assert result.adaptation == "Adapted to noise:30."
     assert not torch.equal(result.image, wrap(model)(image))
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
-    if name == "span":
-        assert any("eval_conv" in name for name in restorer.adaptation._latest.weights)
+
+
+def test_weights_that_span_rebuilds_at_each_call_stay_adapted():
+    model = SPAN(num_in_ch=3, num_out_ch=3, feature_channels=8, upscale=2, norm=False)
+    restorer = quick(model=model, damage="noise:30", steps=20)
+    adapted = restorer.adaptation.adapt(restorer.backbone, damaged(), [])
+    adapted(damaged())
+    for layer in ("conv_1", "block_3.c2_r"):
+        a, b = (
+            one.module.get_submodule(f"{layer}.eval_conv") for one in (adapted, restorer.backbone)
+        )
+        assert not torch.equal(a.weight, b.weight)
 
 
 def accepting(method):

@@ -1,0 +1,130 @@
+"""Restoring one file after another, so that none can end the run."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.progress import Progress
+
+from rebair_sdk.cli.outputs import Job
+from rebair_sdk.cli.stamps import Stamps
+from rebair_sdk.cli.terminal import complain, say
+from rebair_sdk.errors import RebairError, first_line
+from rebair_sdk.files import check_can_write
+from rebair_sdk.images import check_writable, expand_folder, read_picture
+from rebair_sdk.photos import Album
+from rebair_sdk.pixels import size_of
+from rebair_sdk.references import PreparedReference, as_references
+from rebair_sdk.restorer import Restorer
+from rebair_sdk.result import Result
+from rebair_sdk.tiling import ON_TILE
+
+
+def read_references(paths: Sequence[Path]) -> tuple[list[PreparedReference], bool]:
+    """With whether all could be read. A bad file is skipped, unless it was asked for by name."""
+    album, found, complete = Album(), [], True
+    for path in paths:
+        for file in expand_folder(path):
+            try:
+                found += as_references(file, album)
+            except RebairError as error:
+                if file == path.expanduser():
+                    raise
+                complain(f"Error: {error}")
+                complete = False
+    if paths and not found:
+        raise RebairError("None of the references could be read.")
+    return found, complete
+
+
+@dataclass
+class Run:
+    restorer: Restorer
+    references: Sequence[PreparedReference]
+    scale: float | None
+    strength: float
+    stamps: Stamps
+    overwrite: bool
+    replays: bool
+    """Whether finished photos are restored again, because an adaptation has to learn from them."""
+    bar: Progress
+
+    def check_earlier_results(self, jobs: Sequence[Job]) -> None:
+        for source, *outputs in () if self.overwrite else jobs:
+            for path in filter(None, outputs):
+                if path.exists() and not self.stamps.fits(path, source):
+                    raise RebairError(
+                        f"{path} exists already, and was not made from this photo with these "
+                        "references and settings: choose another output, or pass --overwrite."
+                    )
+
+    def restore_all(self, jobs: Sequence[Job]) -> list[bool]:
+        """Whether each succeeded."""
+        photos, outcomes = self.bar.add_task("photos", total=len(jobs)), []
+        for job in jobs:
+            try:
+                self._restore(job)
+                outcomes.append(True)
+            except Exception as error:  # A model or a plugin may fail in any way on one odd photo.
+                cause = str(error) if isinstance(error, RebairError) else _unexpected(error)
+                is_named = str(job.source) in cause or str(job.destination) in cause
+                complain(f"Error: {cause}" if is_named else f"Error: {job.source}: {cause}")
+                outcomes.append(False)
+            self.bar.advance(photos)
+        return outcomes
+
+    def _restore(self, job: Job) -> None:
+        source, destination, comparison = job
+        missing = [p for p in (destination, comparison) if p and (self.overwrite or not p.exists())]
+        if not missing and not self.replays:
+            return say(f"{source} -> {destination} (done already)")
+        stamp, picture = self.stamps.of(source), read_picture(source)
+        size = self.restorer.output_size(picture.colour, self.scale)
+        check_writable(picture, size, destination)
+        for path in missing:
+            check_can_write(path)
+        height, width = size_of(picture.colour)
+        say(f"{source} ({width}x{height}) -> {destination} ({size[1]}x{size[0]})")
+        # A folder of references may well hold the photo itself.
+        others = [r for r in self.references if Path(r.name).resolve() != source.resolve()]
+        with self._showing_tiles():
+            result = self.restorer.restore(picture, others, self.scale, self.strength)
+            if destination in missing:
+                result.save(destination, stamp=stamp)
+            if comparison and comparison in missing:
+                result.save_comparison(comparison, stamp=stamp)
+        lines = [result.adaptation] if result.adaptation else []
+        lines += _describe_use(result) if self.restorer.addon else []
+        lines += [f"Comparison: {comparison}"] if comparison else []
+        return say(*(f"  {line}" for line in lines)) if lines else None
+
+    @contextmanager
+    def _showing_tiles(self) -> Iterator[None]:
+        """The bar is up only during the work, so that it never mixes with what is printed."""
+        task = self.bar.add_task("", visible=False)
+
+        def show(work: str, done: int, total: int) -> None:
+            self.bar.update(task, description=work, completed=done, total=total, visible=total > 1)
+
+        token = ON_TILE.set(show)
+        try:
+            with self.bar:
+                yield
+        finally:
+            ON_TILE.reset(token)
+            self.bar.remove_task(task)
+
+
+def _unexpected(error: Exception) -> str:
+    return f"{type(error).__name__}: {first_line(error)}."
+
+
+def _describe_use(result: Result) -> Iterator[str]:
+    for use in result.references:
+        share = f"{use.share:.0%}" if use.share > 0.01 else "1%"
+        yield f"{use.name}: " + (f"used for {share} of the picture" if use.matched else "no match")
+    if not result.references:
+        yield "No references were given (--ref), so this is the backbone's result."
+    elif not result.matched:
+        yield "No reference matched."

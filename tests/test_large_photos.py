@@ -1,0 +1,173 @@
+"""Tiles, and many or large references."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from helpers import Shift, save_image, stereo_pair
+from rebair_sdk import (
+    Degradation,
+    Region,
+    choice,
+    inside,
+    photos,
+    pipeline,
+    pixel_grid,
+    placement,
+    project,
+    psnr,
+    resize,
+    sample,
+    shelf,
+    size_of,
+    wrap,
+)
+from rebair_sdk.images import read_photo
+from rebair_sdk.matching.geometry import translation
+from rebair_sdk.refiner.addon import Addon
+from rebair_sdk.samples import LEFT, RIGHT
+from rebair_sdk.testing import photo
+
+
+@pytest.fixture(scope="module")
+def restorer():
+    return wrap("tiny-edsr-x4", device="cpu")
+
+
+def reduced(target):
+    return Degradation()(target, 4, np.random.default_rng(0))
+
+
+def close_up(whole, centre, share, random):
+    """A turned, nearer and differently exposed view of a share of `whole`, and where it lies."""
+    angle, zoom = random.uniform(-np.pi, np.pi), random.uniform(1, 2)
+    size = [round(n * share**0.5 * zoom) for n in size_of(whole)]
+    cos, sin = np.cos(angle) / zoom, np.sin(angle) / zoom
+    turn = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
+    to_whole = translation(*centre) @ turn @ translation(-size[1] / 2, -size[0] / 2)
+    light = torch.tensor(random.uniform(0.6, 1.2) * random.uniform(0.9, 1.1, (3, 1, 1))).float()
+    view = (sample(whole, project(to_whole, pixel_grid(size))) * light).clamp(0, 1)
+    return view, inside(project(np.linalg.inv(to_whole), pixel_grid(size_of(whole))), size)
+
+
+def test_thirty_close_ups_are_found_and_leave_no_border(restorer, shared):
+    """The opening figure of the ReBaIR paper, on a photo that was never trained on."""
+    target = read_photo(shared / "data/eval/hard_sagrada/target.png")
+    target = torch.cat([target, read_photo(shared / "data/eval/easy_pipes/target.png")], 2)
+    random, (height, width) = np.random.default_rng(0), size_of(target)
+    centres = [((x + 0.5) * width / 5, (y + 0.5) * height / 6) for x in range(5) for y in range(6)]
+    views, masks = zip(*(close_up(target, c, 0.025, random) for c in centres), strict=True)
+    result = restorer.restore(reduced(target), views)
+    assert sum(use.matched for use in result.references) >= 27
+
+    covered = torch.cat(masks).any(0, keepdim=True).float()
+    border = (F.max_pool2d(covered, 7, 1, 3) > 0) & (F.max_pool2d(1 - covered, 7, 1, 3) > 0)
+    after, before = (
+        (i - target).square().mean(1, True) for i in (result.image, result.backbone_image)
+    )
+    assert after[covered > 0].mean() < before[covered > 0].mean() / 2
+    assert after[border].mean() < before[border].mean()
+    assert F.avg_pool2d(result.image - result.backbone_image, 16).abs().max() < 3 / 255
+
+
+@pytest.mark.parametrize("centre", [(150, 150), (370, 250), (560, 330)])
+def test_a_close_up_of_a_twentieth_of_a_small_photo_is_used(restorer, centre):
+    target = read_photo(LEFT)[..., :496, :736]
+    view, mask = close_up(target, centre, 0.05, np.random.default_rng(centre))
+    result = restorer.restore(reduced(target), [view])
+    after, before = (
+        ((i - target) * mask).square().mean() for i in (result.image, result.backbone_image)
+    )
+    assert result.matched
+    assert after < before / 2
+
+
+def test_tiles_give_what_the_whole_image_gives_and_show_no_joins(restorer, monkeypatch):
+    target = read_photo(LEFT)[..., :496, :736]
+    whole = restorer.restore(reduced(target), [RIGHT])
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 368)
+    tiled = restorer.restore(reduced(target), [RIGHT])
+    assert psnr(tiled.image, target) == pytest.approx(psnr(whole.image, target), abs=0.05)
+    assert tiled.references[0].share == pytest.approx(whole.references[0].share, abs=0.03)
+    joins = torch.zeros(size_of(target), dtype=torch.bool)
+    joins[248:264], joins[:, 360:376] = True, True
+    ours, theirs = ((r.image - target)[..., joins].square().mean() for r in (tiled, whole))
+    assert ours < 1.03 * theirs
+
+
+def test_tiles_leave_a_smooth_gradient_smooth(monkeypatch):
+    target = (pixel_grid((160, 400)).sum(1, keepdim=True) / 700 + 0.1) * torch.tensor(
+        [1, 0.9, 0.7]
+    ).view(3, 1, 1)
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 112)
+    output = wrap("tiny-edsr-x4", tile=32)(resize(target, (40, 100)), [target * 0.8])
+    assert (output - target)[..., 8:-8, 8:-8].mean(2).diff().abs().max() < 0.5 / 255
+
+
+def test_each_tile_finds_its_detail_anywhere_in_the_reference(restorer, monkeypatch):
+    target = read_photo(LEFT)[..., 100:340, :720]
+    shuffled = torch.cat(target.split(240, 3)[::-1], 2)
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 240)
+    monkeypatch.setattr(placement, "_WHOLE_VIEW_PIXELS", 0)
+    result = restorer.restore(reduced(target), [shuffled])
+    for part in zip(
+        *(i.split(240, 3) for i in (result.image, result.backbone_image, target)), strict=True
+    ):
+        assert psnr(part[0], part[2]) > psnr(part[1], part[2]) + 4
+
+
+def test_each_plane_of_a_scene_is_matched(restorer):
+    target = read_photo(LEFT)[..., 100:340, 120:600]
+    left, right = target.split(240, 3)
+    result = restorer.restore(reduced(target), [torch.cat([left, right.rot90(1, (2, 3))], 3)])
+    for part in zip(
+        *(i.split(240, 3) for i in (result.image, result.backbone_image, target)), strict=True
+    ):
+        assert psnr(part[0], part[2]) > psnr(part[1], part[2]) + 4
+
+
+def test_of_many_references_only_a_few_are_matched_and_the_right_one_is_among_them(monkeypatch):
+    monkeypatch.setattr(shelf, "BYTES_IN_MEMORY", 100_000)
+    monkeypatch.setattr(photos, "_VIEW_PIXELS_KEPT", 20_000)
+    (image, target, reference), restorer, seen = stereo_pair(), wrap("tiny-edsr-x4"), []
+    restorer.addon.stages[0].register_forward_pre_hook(lambda _, given: seen.append(len(given[3])))
+    strangers = [resize(torch.rand(1, 3, 30, 30), (90, 90)) for _ in range(30)]
+    result = restorer.restore(image, [*strangers[:20], reference, *strangers[20:]])
+    assert seen == [choice.MOST_PER_TILE]
+    assert [index for index, use in enumerate(result.references) if use.matched] == [20]
+    assert psnr(result.image, target) > psnr(result.backbone_image, target) + 1
+
+
+def test_prepared_references_outlive_their_files(restorer, tmp_path, monkeypatch):
+    monkeypatch.setattr(shelf, "BYTES_IN_MEMORY", 1000)
+    image, _, reference = stereo_pair()
+    prepared = restorer.prepare(path := save_image(reference, tmp_path / "view.png"))
+    path.unlink()
+    window = Region(3, 5, 40, 60)
+    assert torch.equal(prepared[0].photos[0].pixels(window), window.of(reference))
+    assert torch.equal(restorer(image, prepared), restorer(image, [reference]))
+
+
+def test_the_addons_tiles_shrink_when_memory_runs_out(monkeypatch):
+    (image, target, reference), restorer = stereo_pair(), wrap("tiny-edsr-x4")
+
+    def limit(_, given):
+        if given[0].restored.shape[3] > 200:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    restorer.addon.register_forward_pre_hook(limit)
+    assert psnr(restorer(image, [reference]), target) > psnr(restorer(image), target) + 1
+
+
+def test_an_addon_that_overflows_runs_again_in_float32(monkeypatch):
+    forward, arguments = Addon.forward, (photo(12, 12), [photo(48, 48)])
+
+    def overflowing(self, draft, find_sources, precision):
+        refined = forward(self, draft, find_sources, precision)
+        return refined._replace(image=refined.image / (precision == "fp32"))
+
+    monkeypatch.setattr(Addon, "forward", overflowing)
+    model, matchers = torch.nn.Upsample(scale_factor=4), [Shift(), Shift()]
+    low, full = (wrap(model, matchers=matchers, precision=p)(*arguments) for p in ("bf16", "fp32"))
+    assert torch.equal(low, full)
