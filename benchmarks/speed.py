@@ -3,11 +3,11 @@
 python benchmarks/speed.py [PART]...
 """
 
-import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -15,63 +15,106 @@ from statistics import median
 import numpy as np
 import torch
 from common import SHARED, report, seconds, stand_in, yardstick
+from stages import breakdown
 from torch import Tensor
 
 from rebair_sdk import AddonConfig, Degradation, TrainConfig, load_matcher, train, wrap
 from rebair_sdk.evaluation.costs import peak_memory_gb
-from rebair_sdk.images import Picture, read_picture, write_picture
+from rebair_sdk.images import Picture, read_photo, write_picture
 from rebair_sdk.pixels import resize
 
 SCENE = SHARED / "data/eval/medium_sceaux"
 
 
+# A child's peak memory counts its parent's, so a small process in between reads it.
+MEASURED = (
+    "import resource, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+# The output's height and width, and the number of references of that size.
+JOBS = {"standard job": (332, 500, 5), "1.2 MP": (948, 1264, 3), "12 MP": (3000, 4000, 3)}
+TINY = "--backbone=tiny-edsr-x4"
+
+
 def command(name: str, *arguments: object) -> None:
-    """A whole process, from its start. Its peak memory counts at least what this one holds."""
+    """A whole process, from its start."""
     start = time.perf_counter()
-    line = [sys.executable, "-m", "rebair_sdk", *map(str, arguments)]
-    _, status, usage = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL).pid, 0)
-    assert status == 0
-    report(name, time.perf_counter() - start, f"{usage.ru_maxrss / 2**20:.2f} GB")
+    line = [
+        sys.executable,
+        "-c",
+        MEASURED,
+        sys.executable,
+        "-m",
+        "rebair_sdk",
+        *map(str, arguments),
+    ]
+    kilobytes = int(subprocess.check_output(line))
+    report(name, time.perf_counter() - start, f"{kilobytes / 2**20:.2f} GB")
 
 
 def job(height: int, width: int, count: int) -> tuple[Tensor, list[Tensor]]:
     """An input for an output of this size, and references of this size."""
-    references = [read_picture(path).colour for path in sorted(SCENE.glob("ref*"))[:count]]
-    image = resize(read_picture(SCENE / "target.png").colour, (height // 4, width // 4))
+    references = [read_photo(path) for path in sorted(SCENE.glob("ref*"))[:count]]
+    image = resize(read_photo(SCENE / "target.png"), (height // 4, width // 4))
     return image, [resize(reference, (height, width)) for reference in references]
 
 
-def as_files(folder: Path, image: Tensor, references: list[Tensor]) -> tuple[Path, Path]:
+def as_files(folder: Path, image: Tensor, references: Iterable[Tensor]) -> tuple[Path, Path]:
     write_picture(Picture(image), folder / "input.png")
     for index, reference in enumerate(references):
         write_picture(Picture(reference), folder / f"references/{index}.jpg")
     return folder / "input.png", folder / "references"
 
 
+def restore_command(name: str, inputs: Path, references: Path, *options: str) -> None:
+    output = inputs.parent / "out"
+    command(
+        f"{name}, rebair restore", "restore", inputs, "--ref", references, "-o", output, *options
+    )
+
+
 def commands(folder: Path) -> None:
     command("rebair --help", "--help")
     command("rebair demo", "demo", "-o", folder)
-    jobs = {
-        "standard job": (332, 500, 5),
-        "1.2 MP, 3 references": (948, 1264, 3),
-        "12 MP, 3 references": (3000, 4000, 3),
-    }
-    for name, shape in jobs.items():
-        image, references = as_files(folder / name, *job(*shape))
-        output = folder / name / "out.png"
-        command(f"{name}, rebair restore", "restore", image, "--ref", references, "-o", output)
+    for name, shape in JOBS.items():
+        restore_command(name, *as_files(folder / name, *job(*shape)), TINY)
 
 
 def in_python(folder: Path) -> None:
-    restorer, (image, references) = wrap("tiny-edsr-x4"), job(332, 500, 5)
+    restorer, (image, references) = wrap("tiny-edsr-x4"), job(*JOBS["standard job"])
     exact, prepared = wrap("tiny-edsr-x4", precision="fp32"), restorer.prepare(references)
-    files = as_files(folder, image, references)
     report("standard job, tensors", seconds(lambda: restorer(image, references)))
     report("standard job, tensors, prepared references", seconds(lambda: restorer(image, prepared)))
     report("standard job, tensors, fp32", seconds(lambda: exact(image, references)))
-    report(
-        "standard job, restore and save",
-        seconds(lambda: restorer.restore(*files).save(folder / "out.png")),
+    report("1.2 MP, tensors", seconds(partial(restorer, *job(*JOBS["1.2 MP"])), 1))
+    for name, shape in JOBS.items():
+        files = as_files(folder / name, *job(*shape))
+        work = lambda files=files: restorer.restore(*files).save(folder / "out.png")  # noqa: E731
+        report(f"{name}, restore and save", *breakdown(work))
+
+
+def many(folder: Path) -> None:
+    """Memory against the number of 12-megapixel references, and of files."""
+    image, views = job(*JOBS["standard job"])
+    for count in (5, 50):
+        shifted = (resize(views[n % 5][..., n // 5 :], (3000, 4000)) for n in range(count))
+        restore_command(f"{count} references", *as_files(folder / f"r{count}", image, shifted))
+    for count in (10, 300):
+        inputs = folder / f"f{count}/inputs"
+        for n in range(count):
+            write_picture(
+                Picture(image[..., n % 20 : 63 + n % 20, n // 20 : 100]), inputs / f"{n}.png"
+            )
+        restore_command(f"{count} files", inputs, SCENE / "ref_1.jpg")
+
+
+def phone(folder: Path) -> None:
+    """A 12-megapixel input with no options, which makes 192 megapixels."""
+    write_picture(
+        Picture(resize(read_photo(SCENE / "target.png"), (3000, 4000))), folder / "in.jpg"
+    )
+    command(
+        "12 MP to 192 MP, no references", "restore", folder / "in.jpg", "-o", folder / "out.png"
     )
 
 
@@ -99,7 +142,7 @@ def training(folder: Path) -> None:
 def overhead(folder: Path) -> None:
     """`wrap` without references against the bare module, in turns so that drift cancels."""
     for model in ("tiny-edsr-x4", SHARED / "data/weights/DCTLSA_x4.pth"):
-        restorer = wrap(model)
+        restorer = wrap(model, precision="fp32")
         for size, rounds in (((32, 32), 60), ((83, 125), 20), ((240, 320), 5)):
             image, bare = torch.rand(1, 3, *size), restorer.backbone.module
             ratios = [
@@ -113,7 +156,7 @@ def overhead(folder: Path) -> None:
 
 
 def paper_model(folder: Path) -> None:
-    """Time does not depend on the weights. Run alone, the peak memory is this part's."""
+    """Time does not depend on the weights. Run first, the peak memory is this part's."""
     image, references = job(332, 500, 5)
     pdcnet = load_matcher("pdcnet", weights=stand_in("pdcnet_plus", folder))
     for name in ("ccn-paper", "ccn"):
@@ -126,7 +169,7 @@ def paper_model(folder: Path) -> None:
 
 def adaptation(folder: Path) -> None:
     """EDSR baseline x2. Each call has a new adaptation, so nothing is left from an earlier one."""
-    model, sharp = stand_in("edsr_baseline_x2", folder), read_picture(SCENE / "target.png").colour
+    model, sharp = stand_in("edsr_baseline_x2", folder), read_photo(SCENE / "target.png")
     for size in ((240, 320), (510, 680)):
         image = Degradation("noise:20,jpeg:70")(resize(sharp, size), 1, np.random.default_rng(0))
         for name in ("srtta", "srtta-paper")[: 1 + (size[0] < 500)]:
@@ -137,7 +180,7 @@ def adaptation(folder: Path) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (commands, paper_model, in_python, adaptation, training, overhead)
+    for part in (paper_model, commands, in_python, many, phone, adaptation, training, overhead)
 }
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """Which of many references are of use to each tile, judged by keypoints alone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rebair_sdk.matching.geometry import map_points
-from rebair_sdk.matching.locate import Keypoints, fit_planes, pair_up
+from rebair_sdk.matching.keypoints import Keypoints, pair_up
+from rebair_sdk.matching.locate import fit_planes
 from rebair_sdk.photos import Photo
 from rebair_sdk.pixels import Size
 from rebair_sdk.tiling import Region, tiles
@@ -38,16 +40,21 @@ class Overlay:
         spots = image.lattice(64)
         return image.about(spots[self.shows(spots)])
 
-    def merit(self, part: Region) -> NDArray[np.float64]:
+    def merit(self, part: Region) -> NDArray[np.floating[Any]]:
         """At spots all over a part of the image: the share of keypoints that it matches there.
 
         It is less for a photo with fewer pixels than the result, and least for one without a place.
         """
-        covered, ours, matched = self.shows(part.lattice(12)), self._keypoints, self.pairs.points
-        if self.location is None or not covered.any():
-            return covered * (1e-5 * (len(matched) + 1) / (len(ours) + 1))
-        shown, found = (self.shows(points[part.holds(points)]).sum() for points in (ours, matched))
-        return covered * (min(self.location.zoom, 1) ** 2 * (found + 1) / (shown + 10))
+        covered, everywhere = self.shows(part.lattice(12)), (self._keypoints, self.pairs.points)
+        if self.location is None:
+            return covered * (1e-5 * (len(everywhere[1]) + 1) / (len(everywhere[0]) + 1))
+        ours, matched = (points[part.holds(points)] for points in everywhere)
+        if covered.any():
+            ours, matched = ours[self.shows(ours)], matched[self.shows(matched)]
+        # So many matches are no accident, whatever the homography says.
+        elif len(matched) > 10 + len(ours) / 10:
+            covered = ~covered
+        return covered * (min(self.location.zoom, 1) ** 2 * (len(matched) + 1) / (len(ours) + 10))
 
 
 def most_useful(overlays: Sequence[Overlay], part: Region) -> list[int]:

@@ -16,7 +16,7 @@ from rebair_sdk.images import Picture
 from rebair_sdk.images.picture import to_planes
 from rebair_sdk.images.plain import Plain
 from rebair_sdk.images.profiles import converted
-from rebair_sdk.matching.locate import Keypoints, find_keypoints
+from rebair_sdk.matching.keypoints import Keypoints, find_keypoints
 from rebair_sdk.matching.matcher import Matcher
 from rebair_sdk.pixels import Size, resize, scaled, size_of, to_grey, to_rgb
 from rebair_sdk.shelf import Shelf

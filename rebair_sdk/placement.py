@@ -10,12 +10,8 @@ from torch.nn import functional as F
 
 from rebair_sdk.choice import MOST_PER_TILE, Overlay, most_useful, side_that_serves
 from rebair_sdk.matching.geometry import map_points, resizing, translation
-from rebair_sdk.matching.locate import (
-    Location,
-    Pairs,
-    find_keypoints,
-    fit_part,
-)
+from rebair_sdk.matching.keypoints import Pairs, find_keypoints
+from rebair_sdk.matching.locate import Location, fit_part
 from rebair_sdk.matching.matcher import Hint, Matcher
 from rebair_sdk.photos import Look, Photo
 from rebair_sdk.pixels import resize, scaled, size_of, to_rgb
@@ -148,7 +144,8 @@ class Survey:
         good = ((match.confidence[0, 0] > _COARSE_CONFIDENCE) & (contrast > 0.01))[step, step]
         ends = (match.points() - match.flow, match.points())
         here, there = (end[0, :, step, step][:, good].T.cpu().numpy() for end in ends)
-        return Pairs(map_points(to_image, here), map_points(np.linalg.inv(to_view), there))
+        there = map_points(np.linalg.inv(to_view), there)
+        return Pairs(map_points(to_image, here), there, np.ones(len(here), complex))
 
 
 def _level_for(size: tuple[int, int], pixels: float) -> int:

@@ -52,9 +52,10 @@ def close_up(whole, centre, share, random):
 
 
 def test_thirty_close_ups_are_found_and_leave_no_border(restorer, shared):
-    """The opening figure of the ReBaIR paper, on a photo that was never trained on."""
-    target = read_photo(shared / "data/eval/hard_sagrada/target.png")
-    target = torch.cat([target, read_photo(shared / "data/eval/easy_pipes/target.png")], 2)
+    """The opening figure of the ReBaIR paper, on photos that were never trained on."""
+    names = "easy_eth_facade", "easy_pipes", "medium_garden", "medium_herz_jesu"
+    parts = [read_photo(shared / f"data/eval/{name}/target.png")[..., :420, :480] for name in names]
+    target = torch.cat([torch.cat(parts[:2], 3), torch.cat(parts[2:], 3)], 2)
     random, (height, width) = np.random.default_rng(0), size_of(target)
     centres = [((x + 0.5) * width / 5, (y + 0.5) * height / 6) for x in range(5) for y in range(6)]
     views, masks = zip(*(close_up(target, c, 0.025, random) for c in centres), strict=True)

@@ -25,7 +25,11 @@ _ABOUT_THE_PHOTO = {
 }
 _LONGEST_IN_JPEG = 65_000
 # Not `Image.open`, which refuses pictures that are within our limit.
-_OPENERS = {"jpeg": JpegImageFile, "png": PngImageFile, "webp": WebPImageFile}
+_OPENERS: dict[str, Callable[[Any], Image.Image]] = {
+    "jpeg": JpegImageFile,
+    "png": PngImageFile,
+    "webp": WebPImageFile,
+}
 
 
 def of_file(path: Path, file_format: str) -> bytes | None:

@@ -109,6 +109,7 @@ def _write_lossless(picture: Picture, path: Path, name: str) -> None:
         kind = f"uint8[{len(profile)}]"
         spec.attribute("ICCProfile", oiio.TypeDesc(kind), np.frombuffer(profile, np.uint8))
     file = oiio.ImageOutput.create(path.suffix.lower()[1:])
+    assert file
     if not (file.open(utf8_name(path), spec) and file.write_image(pixels) and file.close()):
         raise OSError(file.geterror().replace(str(path), name))
     if is_png and picture.exif:

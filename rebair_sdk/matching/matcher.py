@@ -12,7 +12,8 @@ from rebair_sdk.checks import check_images
 from rebair_sdk.config import Role
 from rebair_sdk.errors import RebairError
 from rebair_sdk.matching.geometry import Homography, inside, pixel_grid, translation
-from rebair_sdk.matching.locate import find_keypoints, locate
+from rebair_sdk.matching.keypoints import find_keypoints
+from rebair_sdk.matching.locate import locate
 from rebair_sdk.pixels import Size, size_of, to_rgb
 from rebair_sdk.tiling import Region
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.matching.locate import find_keypoints, locate
+from rebair_sdk.matching.keypoints import find_keypoints
+from rebair_sdk.matching.locate import locate
 from rebair_sdk.pixels import pad_to, size_of, to_rgb
 from rebair_sdk.refiner.addon import FindSources
 from rebair_sdk.refiner.alignment import Source

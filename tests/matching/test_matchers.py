@@ -4,7 +4,8 @@ import torch
 
 from rebair_sdk import RebairError, Region, load_matcher, pixel_grid, registry, sample
 from rebair_sdk.matching.geometry import project, translation
-from rebair_sdk.matching.locate import find_keypoints, locate
+from rebair_sdk.matching.keypoints import find_keypoints
+from rebair_sdk.matching.locate import locate
 from rebair_sdk.testing import check_matcher, photo
 
 # These need weights that are not shipped, and stand-ins match nothing. Their own tests cover them.
