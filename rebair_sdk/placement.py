@@ -19,7 +19,7 @@ from rebair_sdk.precision import Precision, computing_in
 from rebair_sdk.tile_matching import Placement, SecondTry, checked_match
 from rebair_sdk.tiling import Region
 
-MOST_SECOND_TRIES = 3
+MOST_SECOND_TRIES, _ENOUGH_MATCHES = 3, 5
 
 # A reference that keypoints could not place is searched whole, so its area has to be bounded.
 _SEARCHED_PIXELS = (500_000, 1_000_000)
@@ -77,9 +77,11 @@ class Survey:
         ]
         planes.sort(key=lambda plane: -plane[0])
         others = [plane for plane in planes if plane[2] and plane[0] >= _FEWEST_ON_A_PLANE]
+        # Several views already give the add-on a choice.
+        count = np.clip(_ENOUGH_MATCHES - len({plane[1] for plane in planes}), 1, MOST_SECOND_TRIES)
         tries = [
             SecondTry(slot, placement)
-            for _, slot, _, location, photo in others[:MOST_SECOND_TRIES]
+            for _, slot, _, location, photo in others[:count]
             if (placement := self._view(photo, location, tile))
         ]
         if planes and not tries:

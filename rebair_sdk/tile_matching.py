@@ -56,17 +56,17 @@ class TileMatching:
     @torch.no_grad()
     def __call__(self, stage: int, image: Tensor) -> list[Source]:
         matcher, sources, earlier = self._matchers[stage], [], list(self._previous)
+        work = [*enumerate(self._placements), *(self._second_tries if matcher.takes_planes else ())]
         with computing_in(self._precision, image.device):
             prepared = matcher.prepare_image(image, self._hint.scale)
-            for index, (view, homography) in enumerate(self._placements):
-                hint = replace(self._hint, homography=homography, previous=earlier[index])
-                self._previous[index] = match = checked_match(matcher, image, prepared, view, hint)
-                sources.append(Source(view.image, match.points(), match.confidence))
-            for slot, (view, homography) in self._second_tries if matcher.takes_planes else ():
+            for number, (slot, (view, homography)) in enumerate(work):
                 previous = earlier[slot] if view is self._placements[slot].view else None
                 hint = replace(self._hint, homography=homography, previous=previous)
                 match = checked_match(matcher, image, prepared, view, hint)
-                sources.append(Source(view.image, match.points(), match.confidence, repeats=slot))
+                if number == slot:
+                    self._previous[slot] = match
+                repeats = None if number == slot else slot
+                sources.append(Source(view.image, match.points(), match.confidence, False, repeats))
         return sources
 
 

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import cv2
 import pytest
 import torch
 from hypothesis import settings
@@ -12,6 +13,11 @@ from rebair_sdk.testing import photo
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each core has a worker of its own, and the variables reach the processes that tests start.
+    os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
 torch.backends.cudnn.allow_tf32 = False
 torch.backends.cudnn.deterministic = True
 

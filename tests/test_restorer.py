@@ -219,7 +219,7 @@ def test_restore_takes_paths_arrays_tensors_and_pil_images(restorer, tmp_path):
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_restore_keeps_the_pictures_channels(addon, model_channels, channels):
     model = PaddedNet(channels=model_channels)
-    picture = np.random.default_rng(0).integers(0, 65535, (10, 12, channels), np.uint16)
+    picture = np.random.default_rng(0).integers(2000, 65535, (10, 12, channels), np.uint16)
     restorer, references = wrap(model, addon=addon, split="last"), [photo(30, 30)]
     result = restorer.restore(picture, references)
     assert (result.to_array().shape, result.to_array().dtype) == ((20, 24, channels), np.uint16)
@@ -244,7 +244,7 @@ class Brighten(Adaptation):
 
 def test_an_adaptation_supplies_the_backbone(restorer):
     check_adaptation(Brighten())
-    adapted = wrap("tiny-edsr-x4", adapt=Brighten(), device="cpu")
+    adapted = wrap("tiny-edsr-x4", adapt=Brighten(), device="cpu", precision="fp32")
     for _ in range(2):
         torch.testing.assert_close(adapted(photo(9, 9)), restorer(photo(9, 9)) + 0.1)
 

@@ -34,6 +34,8 @@ class FlowMatcher(Matcher):
         offsets = unbled(canvas, self.aligner(witness.clues(offsets)).array, 2, 1.0)
         verdict = self.aligner(witness.clues(offsets))
         flow, likeness = canvas.to_match(verdict.array)
+        if hint.restored is None:
+            return Match(flow, likeness)
         # Flow can be bent until the textures agree. The aligner sees whether it had to be.
         worth = (verdict.shares.sum(0) / _FULL_WORTH).clamp(0.05, 1)[None, None].to(likeness)
         return Match(flow, likeness.sqrt() * enlarge(worth, canvas.cell, size_of(image)))

@@ -6,6 +6,7 @@ import warnings
 import typer
 
 from rebair_sdk.cli import degrade, demo, evaluate, new_plugin, plugins, restore, train
+from rebair_sdk.cli.allocator import keep_freed_memory
 from rebair_sdk.cli.terminal import complain
 from rebair_sdk.errors import RebairError
 
@@ -26,6 +27,7 @@ app.command("new-plugin")(new_plugin.new_plugin)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    keep_freed_memory()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
         try:

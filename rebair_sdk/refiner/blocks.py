@@ -27,7 +27,9 @@ def edge_kernel(config: StageConfig) -> int:
 
 
 def folded(planes: Tensor, fold: int) -> Tensor:
-    """Each `fold` x `fold` square as channels, in the layout that convolves fastest."""
+    """Each `fold` x `fold` square as channels, in the type and layout that convolves fastest."""
+    if torch.is_autocast_enabled(planes.device.type):
+        planes = planes.to(torch.get_autocast_dtype(planes.device.type))
     return F.pixel_unshuffle(planes, fold).contiguous(memory_format=torch.channels_last)
 
 

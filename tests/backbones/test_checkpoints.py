@@ -35,7 +35,9 @@ def test_checkpoints_load_as_people_save_them(name, tmp_path):
     model.mean = EDSR(2, 8, 1).mean
     save = save_file if name.endswith(".safetensors") else torch.save
     save(LAYOUTS[name](dict(model.state_dict())), tmp_path / name)
-    assert torch.equal(wrap(tmp_path / name, device="cpu")(photo(8, 8)), model(photo(8, 8)))
+    assert torch.equal(
+        wrap(tmp_path / name, device="cpu", precision="fp32")(photo(8, 8)), model(photo(8, 8))
+    )
 
 
 class Booby:

@@ -40,7 +40,9 @@ def test_every_built_in_backbone_plugin_is_covered():
 def test_a_file_meets_the_contract_and_equals_the_live_module(name, tmp_path, device):
     model = MODELS[name]().eval()
     check_backbone(saved(model, tmp_path), plugin=name.split("/")[0], device=device)
-    from_file, live = (wrap(one, device=device) for one in (tmp_path / "model.pth", model))
+    from_file, live = (
+        wrap(one, device=device, precision="fp32") for one in (tmp_path / "model.pth", model)
+    )
     assert from_file.backbone.feature_channels == live.backbone.feature_channels > 3
     assert from_file.backbone.fingerprint().weights == live.backbone.fingerprint().weights
     image = photo(16, 32, live.backbone.spec.channels)
@@ -53,7 +55,7 @@ def test_a_file_meets_the_contract_and_equals_the_live_module(name, tmp_path, de
 def test_a_spandrel_descriptor_gets_the_feature_split(name):
     weights = MODELS[name]().state_dict()
     descriptor = (EXTRA_REGISTRY if "restormer" in name else spandrel.MAIN_REGISTRY).load(weights)
-    restorer = wrap(descriptor)
+    restorer = wrap(descriptor, precision="fp32")
     assert restorer.backbone.feature_channels > 3
     assert torch.equal(restorer(photo(19, 21)).clamp(0, 1), descriptor(photo(19, 21)))
 
@@ -92,7 +94,7 @@ def test_a_declared_bf16_stays_close_to_fp32(name):
 )
 def test_settings_supply_what_a_file_lacks(make, settings, tmp_path):
     model = make().eval()
-    restorer = wrap(saved(model, tmp_path), settings=settings)
+    restorer = wrap(saved(model, tmp_path), precision="fp32", settings=settings)
     image = photo(16, 16, restorer.backbone.spec.channels)
     torch.testing.assert_close(restorer(image), model(image))
 
@@ -106,6 +108,7 @@ def test_the_command_line_passes_settings(rebair, scenes, tmp_path):
         saved(model, tmp_path),
         "--set",
         "res_scale=0.3",
+        "--precision=fp32",
         "-o",
         tmp_path / "a.png",
     )
@@ -147,7 +150,7 @@ def test_a_missing_extra_is_explained(tmp_path, monkeypatch):
 )
 def test_wrappers_are_seen_through(wrapper):
     model = EDSR(2, 8, 1)
-    restorer = wrap(wrapper(model))
+    restorer = wrap(wrapper(model), precision="fp32")
     assert restorer.backbone.feature_channels == 8
     torch.testing.assert_close(restorer(photo(9, 9)), model.cpu()(photo(9, 9)))
 
@@ -180,7 +183,9 @@ def test_the_original_edsr_is_fed_in_its_own_range(tmp_path):
     model = OriginalEdsr()
     check_backbone(model)
     for one in (model, saved(model, tmp_path)):
-        torch.testing.assert_close(wrap(one)(photo(9, 9)), model(photo(9, 9) * 255) / 255)
+        torch.testing.assert_close(
+            wrap(one, precision="fp32")(photo(9, 9)), model(photo(9, 9) * 255) / 255
+        )
 
 
 @pytest.fixture
@@ -209,6 +214,6 @@ def test_basicsrs_own_modules_and_files(basicsr_arch, name, options, tmp_path):
     check_backbone(model)
     assert model.training
     for one in (model, saved(model, tmp_path)):
-        restorer = wrap(one)
+        restorer = wrap(one, precision="fp32")
         assert restorer.backbone.feature_channels > 3
         torch.testing.assert_close(restorer(photo(16, 24)), model.eval()(photo(16, 24)))

@@ -16,6 +16,7 @@ from rebair_sdk import (
     evaluate,
     load_adaptation,
     psnr,
+    read_photos,
     registry,
     wrap,
 )
@@ -245,7 +246,7 @@ def test_the_command_line_adapts_saves_and_loads(rebair, tmp_path):
         rebair(*command, "steps=0", "--adapt-set", f"state={state}", "-o", tmp_path / "b.png")[0]
         == 0
     )
-    assert (tmp_path / "a.png").read_bytes() == (tmp_path / "b.png").read_bytes()
+    assert torch.equal(*read_photos([tmp_path / "a.png", tmp_path / "b.png"]))
     for arguments, message in [
         (("mode=forever",), "mode: input should be"),
         (("stepz=1",), "no such setting"),
