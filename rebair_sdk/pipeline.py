@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -46,35 +47,31 @@ class Pipeline(NamedTuple):
     matchers: Sequence[Matcher]
     precision: Precision
     strength: float
+    image: Tensor
+    """1 x C x h x w in 0..1."""
+    size: Size
+    """Of the result."""
 
-    def run(
-        self,
-        image: Tensor,
-        photos: Sequence[Photo],
-        look: Look,
-        size: Size,
-        restored: Tensor | None,
-    ) -> Outcome:
-        """Restore 1 x C x h x w to `size`. `restored` is the backbone's output, if known."""
-        side = TILE_SIDE
+    @property
+    def scale(self) -> float:
+        return math.sqrt(math.prod(self.size) / math.prod(size_of(self.image)))
+
+    def run(self, photos: Sequence[Photo], look: Look, restored: Tensor | None) -> Outcome:
+        """`restored` is the backbone's output, if it is already known."""
+        side = min(TILE_SIDE, max(self.size))
         if self.addon.feature_channels:
-            side = min(side, round(self.backbone.tile_side(image, size) * _scale(image, size)))
-        return in_tiles_that_fit(
-            lambda side: self._run(image, photos, look, size, restored, side), min(side, max(size))
-        )
+            fitting = self.backbone.tile_side(self.image, self.size)
+            if fitting < max(size_of(self.image)):
+                side = min(side, round(fitting * self.scale))
+        return in_tiles_that_fit(partial(self._run, photos, look, restored), side)
 
     def _run(
-        self,
-        image: Tensor,
-        photos: Sequence[Photo],
-        look: Look,
-        size: Size,
-        restored: Tensor | None,
-        side: int,
+        self, photos: Sequence[Photo], look: Look, restored: Tensor | None, side: int
     ) -> Outcome:
-        backbone, scale, encoding = self.backbone, _scale(image, size), None
+        backbone, image, size, scale = self.backbone, self.image, self.size, self.scale
+        encoding = None
         if self.addon.feature_channels and max(size) <= side:
-            encoding = self._encode(image, Region(0, 0, *size), size)
+            encoding = self._encode(Region(0, 0, *size))
             # Decoding saves a second run of the backbone, if it was given the image as it is.
             if restored is None and image.shape[1] == backbone.spec.channels:
                 restored = resize(backbone.decode(*encoding), size)
@@ -96,11 +93,11 @@ class Pipeline(NamedTuple):
             tap = None
             if self.addon.feature_channels:
                 known = encoding if region.size == size else None
-                tap = FeatureTap(backbone, known or self._encode(image, region, size), region.size)
+                tap = FeatureTap(backbone, known or self._encode(region), region.size)
             enlarged = resized_part(image, size, region)
             draft = Draft(to_rgb(region.of(restored)), to_rgb(enlarged), scale, tap)
             tries = survey.second_tries(placements, region)
-            refined = self._refine(draft, list(placements.values()), tries, region.size != size)
+            refined = self._refine(draft, list(placements.values()), tries)
             change = with_channels(refined.image - draft.restored, image.shape[1])
             add_blended(output, self.strength * change, tile, TILE_HALO // 2)
             cells = Region(*(-(-n // USAGE_CELL) for n in core))
@@ -109,22 +106,15 @@ class Pipeline(NamedTuple):
         return Outcome(restored, output, usage, frozenset(order[n] for n in survey.located))
 
     def _refine(
-        self,
-        draft: Draft,
-        placements: Sequence[Placement],
-        tries: Sequence[SecondTry],
-        partial: bool,
+        self, draft: Draft, placements: Sequence[Placement], tries: Sequence[SecondTry]
     ) -> Refined:
-        matching = TileMatching(self.matchers, placements, draft, self.precision, tries, partial)
+        is_part = size_of(draft.restored) != self.size
+        matching = TileMatching(self.matchers, placements, draft, self.precision, tries, is_part)
         refined = self.addon(draft, matching, self.precision)
         if self.precision == "fp32" or is_finite(refined.image):
             return refined
-        return self._replace(precision="fp32")._refine(draft, placements, tries, partial)
+        return self._replace(precision="fp32")._refine(draft, placements, tries)
 
-    def _encode(self, image: Tensor, region: Region, size: Size) -> Encoding:
-        part = region.rescaled(size, size_of(image)).of(image)
+    def _encode(self, region: Region) -> Encoding:
+        part = region.rescaled(self.size, size_of(self.image)).of(self.image)
         return self.backbone.encode(with_channels(part, self.backbone.spec.channels), region.size)
-
-
-def _scale(image: Tensor, size: Size) -> float:
-    return math.sqrt(math.prod(size) / math.prod(size_of(image)))

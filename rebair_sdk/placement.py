@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +27,13 @@ _SEARCHED_PIXELS = (500_000, 1_000_000)
 _COARSE_PIXELS, _COARSE_SPACING, _COARSE_CONFIDENCE = 300_000, 6, 0.4
 _WHOLE_VIEW_PIXELS, _WINDOW_PIXELS, _WINDOW_MARGIN = 1_500_000, 3_000_000, 96
 _FEWEST_ON_A_PLANE = 6
+
+
+class _Plane(NamedTuple):
+    pairs: int
+    """How many of its keypoints are on the tile."""
+    slot: int
+    location: Location
 
 
 class Survey:
@@ -64,30 +72,26 @@ class Survey:
         If there are none, the best reference again, a little shifted: the two matches err
         differently, and the add-on averages them.
         """
+        overlays = [self._overlays[index] for index in placed]
         planes = [
-            (
-                int(tile.holds(pairs.points).sum()),
-                slot,
-                number,
-                location,
-                self._overlays[index].photo,
-            )
-            for slot, index in enumerate(placed)
-            for number, (location, pairs) in enumerate(self._overlays[index].planes)
+            _Plane(int(tile.holds(pairs.points).sum()), slot, location)
+            for slot, overlay in enumerate(overlays)
+            for location, pairs in overlay.planes
         ]
-        planes.sort(key=lambda plane: -plane[0])
-        others = [plane for plane in planes if plane[2] and plane[0] >= _FEWEST_ON_A_PLANE]
+        planes.sort(key=lambda plane: -plane.pairs)
+        others = [p for p in planes if p.location is not overlays[p.slot].location]
         # Several views already give the add-on a choice.
-        count = np.clip(_ENOUGH_MATCHES - len({plane[1] for plane in planes}), 1, MOST_SECOND_TRIES)
+        count = np.clip(_ENOUGH_MATCHES - len({p.slot for p in planes}), 1, MOST_SECOND_TRIES)
         tries = [
             SecondTry(slot, placement)
-            for _, slot, _, location, photo in others[:count]
-            if (placement := self._view(photo, location, tile))
+            for pairs, slot, location in others[:count]
+            if pairs >= _FEWEST_ON_A_PLANE
+            and (placement := self._view(overlays[slot].photo, location, tile))
         ]
         if planes and not tries:
-            view, homography = list(placed.values())[slot := planes[0][1]]
+            view, homography = list(placed.values())[planes[0].slot]
             if homography is not None:
-                return [SecondTry(slot, Placement(view, homography @ translation(3, -5)))]
+                return [SecondTry(planes[0].slot, Placement(view, homography @ translation(3, -5)))]
         return tries
 
     def place_whole(self, index: int) -> Placement:

@@ -193,8 +193,8 @@ class Restorer(nn.Module):
     ) -> Outcome:
         if self.addon and photos:
             look = Look(image.shape[1] == 1, self.device, profile)
-            pipeline = Pipeline(backbone, self.addon, self.matchers, self.precision, strength)
-            return pipeline.run(image, photos, look, size, restored)
+            parts = backbone, self.addon, self.matchers, self.precision
+            return Pipeline(*parts, strength, image, size).run(photos, look, restored)
         restored = resize(backbone(image, size), size) if restored is None else restored
         return unrefined(restored, len(photos))
 
