@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rebair_sdk import grain
 from rebair_sdk.images import Picture
 from rebair_sdk.images.picture import to_planes
 from rebair_sdk.images.plain import Plain
@@ -36,8 +37,8 @@ class Look(NamedTuple):
 class View:
     """A reference or a part of it, 1 x 3 x h x w, and what each matcher has made of it."""
 
-    def __init__(self, image: Tensor) -> None:
-        self.image = image
+    def __init__(self, image: Tensor, sharpness: float) -> None:
+        self.image, self.sharpness = image, sharpness
         self._prepared: dict[tuple[Matcher, int], Any] = {}
 
     def prepared_by(self, matcher: Matcher, scale: int) -> Any:
@@ -91,8 +92,11 @@ class Photo:
 
         def make() -> View:
             image = self.pixels(window)
+            is_noisy = (noise := grain.noise_level(image)) > grain.NOISY
+            image = grain.denoised(image, noise) if is_noisy else image
             image = resize(image, scaled(size_of(image), 2 ** (-level / 2)))
             image = converted(image, self._profile, look.profile)
-            return View(to_rgb((to_grey(image) if look.grey else image).to(look.device)))
+            sharpness = 0 if is_noisy else grain.sharpness(image)
+            return View(to_rgb((to_grey(image) if look.grey else image).to(look.device)), sharpness)
 
         return make() if window else self._album.view((self._slot.start, level, look), make)

@@ -96,7 +96,7 @@ class Pipeline(NamedTuple):
                 tap = FeatureTap(backbone, known or self._encode(region), region.size)
             enlarged = resized_part(image, size, region)
             draft = Draft(to_rgb(region.of(restored)), to_rgb(enlarged), scale, tap)
-            tries = survey.second_tries(placements, region)
+            tries = survey.second_tries(placements, region, cell_size(scale))
             refined = self._refine(draft, list(placements.values()), tries)
             change = with_channels(refined.image - draft.restored, image.shape[1])
             add_blended(output, self.strength * change, tile, TILE_HALO // 2)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,11 @@ from rebair_sdk.precision import Precision, computing_in
 from rebair_sdk.tile_matching import Placement, SecondTry, checked_match
 from rebair_sdk.tiling import Region
 
-MOST_SECOND_TRIES, _ENOUGH_MATCHES = 3, 5
-
 # A reference that keypoints could not place is searched whole, so its area has to be bounded.
 _SEARCHED_PIXELS = (500_000, 1_000_000)
 _COARSE_PIXELS, _COARSE_SPACING, _COARSE_CONFIDENCE = 300_000, 6, 0.4
 _WHOLE_VIEW_PIXELS, _WINDOW_PIXELS, _WINDOW_MARGIN = 1_500_000, 3_000_000, 96
-_FEWEST_ON_A_PLANE = 6
+_ENOUGH_MATCHES, _FEWEST_ON_A_PLANE = 5, 6
 
 
 class _Plane(NamedTuple):
@@ -66,33 +65,42 @@ class Survey:
         found = {index: self._place_tile(self._overlays[index], tile) for index in indices}
         return {index: placement for index, placement in found.items() if placement}
 
-    def second_tries(self, placed: Mapping[int, Placement], tile: Region) -> list[SecondTry]:
-        """The scene's other planes, since one homography distorts them past matching.
+    def second_tries(
+        self, placed: Mapping[int, Placement], tile: Region, cell: int
+    ) -> list[SecondTry]:
+        """Other ways to match the placed references. They err differently, and the add-on chooses.
 
-        If there are none, the best reference again, a little shifted: the two matches err
-        differently, and the add-on averages them.
+        One homography distorts the scene's other planes past matching. Larger cells see through
+        damage, and smaller ones follow relief.
         """
         overlays = [self._overlays[index] for index in placed]
+        sharpness = [placement.view.sharpness for placement in placed.values()]
+        sharpest = max((s for s, o in zip(sharpness, overlays, strict=True) if o.planes), default=0)
         planes = [
             _Plane(int(tile.holds(pairs.points).sum()), slot, location)
             for slot, overlay in enumerate(overlays)
             for location, pairs in overlay.planes
+            if sharpness[slot] >= sharpest / 2
         ]
         planes.sort(key=lambda plane: -plane.pairs)
-        others = [p for p in planes if p.location is not overlays[p.slot].location]
-        # Several views already give the add-on a choice.
-        count = np.clip(_ENOUGH_MATCHES - len({p.slot for p in planes}), 1, MOST_SECOND_TRIES)
-        tries = [
+        if not planes or (best := list(placed.values())[planes[0].slot]).homography is None:
+            return []
+        others = (
             SecondTry(slot, placement)
-            for pairs, slot, location in others[:count]
+            for pairs, slot, location in planes
             if pairs >= _FEWEST_ON_A_PLANE
+            and location is not overlays[slot].location
             and (placement := self._view(overlays[slot].photo, location, tile))
-        ]
-        if planes and not tries:
-            view, homography = list(placed.values())[planes[0].slot]
-            if homography is not None:
-                return [SecondTry(planes[0].slot, Placement(view, homography @ translation(3, -5)))]
-        return tries
+        )
+        slot, shifted = (
+            planes[0].slot,
+            best._replace(homography=best.homography @ translation(3, -5)),
+        )
+        first, coarser = next(others, SecondTry(slot, shifted)), SecondTry(slot, best, cell + 1)
+        finer = [SecondTry(slot, best, cell - 1)] if cell > 2 else []
+        # Several views already give the add-on a choice.
+        count = max(_ENOUGH_MATCHES - len({plane.slot for plane in planes}), 1)
+        return list(islice(chain([first, coarser], others, finer), count))
 
     def place_whole(self, index: int) -> Placement:
         photo, location = self._overlays[index].photo, self._overlays[index].location

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +28,8 @@ class SecondTry(NamedTuple):
     slot: int
     """The number of the placement whose reference this places in another way."""
     placement: Placement
+    cell: int | None = None
+    """If not the usual size."""
 
 
 class TileMatching:
@@ -41,33 +44,40 @@ class TileMatching:
         second_tries: Sequence[SecondTry] = (),
         partial: bool = False,
     ) -> None:
-        self._second_tries = second_tries
         self._matchers, self._placements, self._precision = matchers, placements, precision
-        restored, cell = draft.restored.detach(), cell_size(draft.scale)
+        self._second_tries, self._restored = second_tries, draft.restored.detach()
         self._hint = Hint(
-            cell,
-            cells=reduce(restored, cell),
+            cell_size(draft.scale),
             partial=partial,
-            restored=restored,
+            restored=self._restored,
             observed=draft.enlarged.detach(),
         )
         self._previous: list[Match | None] = [None] * len(placements)
 
     @torch.no_grad()
     def __call__(self, stage: int, image: Tensor) -> list[Source]:
-        matcher, sources, earlier = self._matchers[stage], [], list(self._previous)
-        work = [*enumerate(self._placements), *(self._second_tries if matcher.takes_planes else ())]
+        matcher, earlier = self._matchers[stage], self._previous
+
+        @cache
+        def at_size(cell: int) -> tuple[Any, Hint]:
+            hint = replace(self._hint, scale=cell, cells=reduce(self._restored, cell))
+            return matcher.prepare_image(image, cell), hint
+
+        def match(slot: int, placement: Placement, cell: int | None = None) -> Match:
+            prepared, hint = at_size(cell or self._hint.scale)
+            previous = earlier[slot] if placement.view is self._placements[slot].view else None
+            hint = replace(hint, homography=placement.homography, previous=previous)
+            return checked_match(matcher, image, prepared, placement.view, hint)
+
+        def source(placement: Placement, found: Match, repeats: int | None = None) -> Source:
+            return Source(placement.view.image, found.points(), found.confidence, repeats=repeats)
+
         with computing_in(self._precision, image.device):
-            prepared = matcher.prepare_image(image, self._hint.scale)
-            for number, (slot, (view, homography)) in enumerate(work):
-                previous = earlier[slot] if view is self._placements[slot].view else None
-                hint = replace(self._hint, homography=homography, previous=previous)
-                match = checked_match(matcher, image, prepared, view, hint)
-                if number == slot:
-                    self._previous[slot] = match
-                repeats = None if number == slot else slot
-                sources.append(Source(view.image, match.points(), match.confidence, False, repeats))
-        return sources
+            matches = [match(*numbered) for numbered in enumerate(self._placements)]
+            tries = self._second_tries if matcher.tries_again else ()
+            again = [source(one.placement, match(*one), one.slot) for one in tries]
+        self._previous = list(matches)
+        return [*map(source, self._placements, matches), *again]
 
 
 def checked_match(matcher: Matcher, image: Tensor, prepared: Any, view: View, hint: Hint) -> Match:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from helpers import PaddedNet, awaken, save_image, small_addon, stereo_pair
-from rebair_sdk import Adaptation, AddonConfig, RebairError, pipeline, psnr, wrap
+from rebair_sdk import Adaptation, AddonConfig, Degradation, RebairError, pipeline, psnr, wrap
 from rebair_sdk.pixels import resize, to_bytes, to_grey
 from rebair_sdk.testing import check_adaptation, photo
 
@@ -61,6 +61,15 @@ def test_useless_references_are_reported_and_do_no_harm(restorer):
     assert psnr(result.image, target) > psnr(result.backbone_image, target) - 0.05
     uses = restorer.restore(image, [*useless[:2], reference, useless[2]]).references
     assert [use.matched for use in uses] == [False, False, True, False]
+
+
+@pytest.mark.parametrize("damage", ["noise:25", "noise:60", "noise:120", "blur:4"])
+def test_a_spoilt_reference_does_no_harm_alone_or_beside_a_good_one(restorer, damage):
+    image, target, reference = stereo_pair()
+    spoilt = Degradation(damage)(reference, 1, np.random.default_rng(0))
+    for others in ([], [reference]):
+        before, after = (psnr(restorer(image, [*others, *more]), target) for more in ([], [spoilt]))
+        assert after > before - 0.05
 
 
 def test_two_blank_skies_are_no_match(restorer):

@@ -20,7 +20,7 @@ _SMALLEST_SEARCH = 32
 
 
 class FlowMatcher(Matcher):
-    role, takes_planes = "precise", True
+    role, tries_again = "precise", True
 
     def __init__(self) -> None:
         super().__init__()

@@ -64,8 +64,8 @@ class Matcher(nn.Module, ABC):
 
     role: ClassVar[Role]
     """`robust` copes with large changes of view; `precise` is right to a fraction of a pixel."""
-    takes_planes: ClassVar[bool] = False
-    """Whether it is worth running again from the homography of another plane of the scene."""
+    tries_again: ClassVar[bool] = False
+    """Whether it is worth running again with another homography or scale in the hint."""
     name, options = "", ""
     """What it was loaded as, for saved add-ons and training runs to record."""
 

@@ -12,7 +12,7 @@ from rebair_sdk.images import Picture, read_photo
 from rebair_sdk.photos import Look, Photo
 from rebair_sdk.pixels import resize, scaled, size_of, to_rgb
 from rebair_sdk.placement import Survey
-from rebair_sdk.refiner.draft import Draft
+from rebair_sdk.refiner.draft import Draft, cell_size
 from rebair_sdk.restorer import Restorer
 from rebair_sdk.scenes import as_target, read_pair
 from rebair_sdk.tile_matching import TileMatching
@@ -115,5 +115,6 @@ def match_whole(
     photos = [Photo(Picture(reference, storage=np.float32)) for reference in references]
     survey = Survey(photos, draft.restored, look, matchers[0], precision)
     placements = [survey.place_whole(index) for index in range(len(photos))]
-    tries = survey.second_tries(dict(enumerate(placements[:tried_again])), survey.whole)
+    first_few = dict(enumerate(placements[:tried_again]))
+    tries = survey.second_tries(first_few, survey.whole, cell_size(draft.scale))
     return TileMatching(matchers, placements, draft, precision, tries[:1])
