@@ -17,7 +17,8 @@ NOISY = 10 / 255
 _BLOCK = 8
 # Each band's sigma, and how much of white noise falls into it.
 _BANDS = ((1.0, 0.76), (2.5, 0.2))
-_CAUTION = 1.5
+_CAUTION = 3
+"""A blurry reference does no harm, so the noise is overrated."""
 
 
 def noise_level(image: Tensor) -> float:
