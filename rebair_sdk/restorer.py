@@ -93,7 +93,7 @@ class Restorer(nn.Module):
             return (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).to(image.device)
 
     def prepare(self, references: References) -> list[PreparedReference]:
-        """Read references once. Passed to later calls, they keep the matchers' work on them too."""
+        """Read references once. Passed to later calls, they keep their keypoints too."""
         return as_references(references)
 
     @torch.no_grad()

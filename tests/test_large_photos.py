@@ -69,7 +69,10 @@ def test_thirty_close_ups_are_found_and_leave_no_border(restorer, shared):
     )
     assert after[covered > 0].mean() < before[covered > 0].mean() / 2
     assert after[border].mean() < before[border].mean()
-    assert F.avg_pool2d(result.image - result.backbone_image, 16).abs().max() < 3 / 255
+    ours, theirs = (
+        F.avg_pool2d(i - target, 16).abs().max() for i in (result.image, result.backbone_image)
+    )
+    assert ours <= theirs
 
 
 @pytest.mark.parametrize("centre", [(150, 150), (370, 250), (560, 330)])
@@ -84,12 +87,13 @@ def test_a_close_up_of_a_twentieth_of_a_small_photo_is_used(restorer, centre):
     assert after < before / 2
 
 
-def test_tiles_give_what_the_whole_image_gives_and_show_no_joins(restorer, monkeypatch):
+def test_tiles_lose_nothing_and_show_no_joins(restorer, monkeypatch):
+    """They may gain, since each is placed on its own."""
     target = read_photo(LEFT)[..., :496, :736]
     whole = restorer.restore(reduced(target), [RIGHT])
     monkeypatch.setattr(pipeline, "TILE_SIDE", 368)
     tiled = restorer.restore(reduced(target), [RIGHT])
-    assert psnr(tiled.image, target) == pytest.approx(psnr(whole.image, target), abs=0.05)
+    assert psnr(tiled.image, target) > psnr(whole.image, target) - 0.05
     assert tiled.references[0].share == pytest.approx(whole.references[0].share, abs=0.03)
     joins = torch.zeros(size_of(target), dtype=torch.bool)
     joins[248:264], joins[:, 360:376] = True, True

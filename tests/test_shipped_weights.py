@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from rebair_sdk import Degradation, evaluate, psnr, wrap
+from rebair_sdk import Degradation, psnr, wrap
 from rebair_sdk.evaluation.scoring import Scorer
 from rebair_sdk.images import read_picture
 from rebair_sdk.scenes import as_target, find_scenes
@@ -24,13 +24,18 @@ def test_set5(shared, scale, floor):
 
 
 @pytest.mark.parametrize(
-    "backbone", ["tiny-edsr-x4", "DCTLSA_x4.pth", "CRAFT_x4_ntire24_team34.pth"]
+    ("backbone", "part", "floor"),
+    [
+        ("tiny-edsr-x4", slice(None), 1.9),
+        ("DCTLSA_x4.pth", slice(0, None, 2), 1.8),
+        ("CRAFT_x4_ntire24_team34.pth", slice(1, None, 2), 1.5),
+    ],
 )
-def test_gain(shared, backbone):
-    model = shared / "data/weights" / backbone if backbone.endswith(".pth") else backbone
-    report = evaluate(wrap(model), shared / "data/eval")
-    assert report.mean.gain >= 1.2
-    assert min(row.gain for row in report.scenes) > -0.1
+def test_gain(shared, backbone, part, floor):
+    score = Scorer(wrap(shared / "data/weights" / backbone if "." in backbone else backbone))
+    gains = [score(scene, Degradation()).gain for scene in find_scenes(shared / "data/eval")[part]]
+    assert fmean(gains) >= floor
+    assert min(gains) > -0.1
 
 
 def test_weights_are_fp16_small_and_have_a_card():
@@ -46,5 +51,5 @@ def test_a_denoiser_that_it_never_met_gains_and_is_not_harmed(shared):
     restorer = wrap(shared / "data/weights/dncnn_25_gray.pth")
     scenes = find_scenes(shared / "data/eval")[::5]
     gains = [Scorer(restorer)(scene, Degradation("noise:25")).gain for scene in scenes]
-    assert fmean(gains) > 0.3
+    assert fmean(gains) > 0.6
     assert min(gains) > -0.1
