@@ -112,7 +112,7 @@ class Survey:
     def _place_tile(self, overlay: Overlay, tile: Region) -> Placement | None:
         if overlay not in self._all_pairs:
             both = zip(overlay.pairs, self._match_coarsely(overlay), strict=True)
-            self._all_pairs[overlay] = Pairs(*map(np.concatenate, both))
+            self._all_pairs[overlay] = Pairs._make(map(np.concatenate, both))
         pairs = self._all_pairs[overlay]
         location = fit_part(pairs.where(tile.holds(pairs.points)), overlay.location)
         return self._view(overlay.photo, location, tile) if location else None
