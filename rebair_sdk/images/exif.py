@@ -56,7 +56,7 @@ def kept(load: Callable[[], Image.Exif], name: str) -> bytes | None:
             if tags := {k: v for k, v in exif.get_ifd(pointer).items() if k != IFD.Interop}:
                 result[pointer] = tags
         if len(result.tobytes()) > _LONGEST_IN_JPEG:
-            result.get(IFD.Exif, {}).pop(IFD.MakerNote, None)
+            result.get(IFD.Exif, {}).pop(Base.MakerNote, None)
         return result.tobytes() if result else None
     except Exception as error:  # Damaged tags fail in many ways, and the pixels are still good.
         message = f"The EXIF data of {name} is damaged, and is left out: {first_line(error)}."

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -98,7 +99,7 @@ def test_no_bad_file_ends_a_run(rebair, monkeypatch):
         assert part in errors
 
 
-@pytest.mark.skipif(os.uname().sysname != "Linux", reason="others refuse such names")
+@pytest.mark.skipif(sys.platform != "linux", reason="others refuse such names")
 def test_a_name_in_an_old_encoding_is_explained(rebair):
     shutil.copy("in/a.jpg", os.fsdecode(b"in/caf\xe9.jpg"))
     status, _, errors = rebair(*COMMAND.split())
