@@ -80,7 +80,9 @@ class Pipeline(NamedTuple):
         # A fixed order makes the result independent of the caller's, to the last bit.
         order = sorted(range(len(photos)), key=lambda index: photos[index].digest)
         ordered = [photos[index] for index in order]
-        survey = Survey(ordered, restored.detach(), look, self.matchers[0], self.precision)
+        survey = Survey(
+            ordered, image.detach(), restored.detach(), look, self.matchers[0], self.precision
+        )
         output = restored.clone(memory_format=torch.contiguous_format)
         usage = unrefined(restored, len(photos)).usage
 

@@ -16,7 +16,7 @@ from rebair_sdk.matching.keypoints import Pairs, find_keypoints
 from rebair_sdk.matching.locate import Location, fit_part
 from rebair_sdk.matching.matcher import Hint, Matcher
 from rebair_sdk.photos import Look, Photo
-from rebair_sdk.pixels import resize, scaled, size_of, to_rgb
+from rebair_sdk.pixels import resize, scaled, size_of, to_grey, to_rgb
 from rebair_sdk.precision import Precision, computing_in
 from rebair_sdk.tile_matching import Placement, SecondTry, checked_match
 from rebair_sdk.tiling import Region
@@ -25,7 +25,8 @@ from rebair_sdk.tiling import Region
 _SEARCHED_PIXELS = (500_000, 1_000_000)
 _COARSE_PIXELS, _COARSE_SPACING, _COARSE_CONFIDENCE = 300_000, 6, 0.4
 _WHOLE_VIEW_PIXELS, _WINDOW_PIXELS, _WINDOW_MARGIN = 1_500_000, 3_000_000, 96
-_ENOUGH_MATCHES, _FEWEST_ON_A_PLANE = 5, 6
+_ENOUGH_MATCHES = 5
+_MUCH_REPAIR = 6 / 255
 
 
 class _Plane(NamedTuple):
@@ -36,18 +37,20 @@ class _Plane(NamedTuple):
 
 
 class Survey:
-    """Where `photos` lie on `restored`, the backbone's whole 1 x C x H x W output."""
+    """Where `photos` lie on `restored`, the backbone's output for `image`. Both are whole."""
 
     def __init__(
         self,
         photos: Sequence[Photo],
+        image: Tensor,
         restored: Tensor,
         look: Look,
         matcher: Matcher,
         precision: Precision,
     ) -> None:
-        self.restored, self.look, self.matcher, self.precision = restored, look, matcher, precision
-        self.whole, keypoints = Region(0, 0, *size_of(restored)), find_keypoints(restored)
+        self.look, self.matcher, self.precision = look, matcher, precision
+        self.whole, self._guide = Region(0, 0, *size_of(restored)), _guide(image, restored)
+        keypoints = find_keypoints(self._guide, self.whole.size)
         self._all_pairs: dict[Overlay, Pairs] = {}
         self._overlays = [Overlay(photo, keypoints) for photo in photos]
         self.located = [index for index, overlay in enumerate(self._overlays) if overlay.location]
@@ -88,7 +91,7 @@ class Survey:
         others = (
             SecondTry(slot, placement)
             for pairs, slot, location in planes
-            if pairs >= _FEWEST_ON_A_PLANE
+            if pairs
             and location is not overlays[slot].location
             and (placement := self._view(overlays[slot].photo, location, tile))
         )
@@ -138,8 +141,10 @@ class Survey:
         shrink = math.sqrt(_COARSE_PIXELS / math.prod(part.size)) if part else 1
         if not part or (location and shrink > 0.7):
             return overlay.pairs.where(slice(0))
-        image = to_rgb(resize(part.of(self.restored), scaled(part.size, min(shrink, 1))))
-        to_image = translation(part.left, part.top) @ resizing(size_of(image), part.size)
+        cut = part.rescaled(self.whole.size, size_of(self._guide))
+        image = to_rgb(resize(cut.of(self._guide), scaled(part.size, min(shrink, 1))))
+        to_guide = translation(cut.left, cut.top) @ resizing(size_of(image), cut.size)
+        to_image = resizing(size_of(self._guide), self.whole.size) @ to_guide
         level = _level_for(photo.size, _COARSE_PIXELS)
         if location:
             level = max(
@@ -160,6 +165,16 @@ class Survey:
         here, there = (end[0, :, step, step][:, good].T.cpu().numpy() for end in ends)
         there = map_points(np.linalg.inv(to_view), there)
         return Pairs(map_points(to_image, here), there, np.ones(len(here), complex))
+
+
+def _guide(image: Tensor, restored: Tensor) -> Tensor:
+    """The picture to place references on: the input, unless the backbone had much to repair.
+
+    The least change to it can tip the choice of planes. The backbone's output changes that much
+    with its precision and its tiles.
+    """
+    repair = to_grey(resize(restored, size_of(image))) - to_grey(image)
+    return restored if repair.square().mean() > _MUCH_REPAIR**2 else image
 
 
 def _level_for(size: tuple[int, int], pixels: float) -> int:

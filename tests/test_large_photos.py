@@ -23,7 +23,7 @@ from rebair_sdk import (
     size_of,
     wrap,
 )
-from rebair_sdk.images import read_photo
+from rebair_sdk.images import read_photo, read_picture
 from rebair_sdk.matching.geometry import translation
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.samples import LEFT, RIGHT
@@ -130,6 +130,26 @@ def test_each_plane_of_a_scene_is_matched(restorer):
         *(i.split(240, 3) for i in (result.image, result.backbone_image, target)), strict=True
     ):
         assert psnr(part[0], part[2]) > psnr(part[1], part[2]) + 4
+
+
+def place(image, restored):
+    views, look = [photos.Photo(read_picture(RIGHT))], photos.Look(False, torch.device("cpu"))
+    survey = placement.Survey(views, image, restored, look, Shift(), "fp32")
+    return survey.place_whole(0).homography
+
+
+def test_a_backbones_rounding_does_not_move_a_reference():
+    image = reduced(target := read_photo(LEFT)[..., :496, :736])
+    restored = resize(image, size_of(target))
+    exact = place(image, restored)
+    assert exact is not None
+    assert np.array_equal(place(image, restored.bfloat16().float()), exact)
+
+
+def test_references_are_placed_on_the_backbones_output_if_the_input_is_too_poor():
+    target = read_photo(LEFT)[..., :496, :736]
+    assert place(target / 100, target / 100) is None
+    assert place(target / 100, target) is not None
 
 
 def test_of_many_references_only_a_few_are_matched_and_the_right_one_is_among_them(monkeypatch):

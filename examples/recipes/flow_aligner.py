@@ -55,7 +55,7 @@ def make_examples(folder: Path) -> None:
         image, target, photo, size = *map(mirror, (image, target, photo)), size_of(mirror(target))
         restored = to_rgb(resize(job.backbone(image, size), size))
         photos, look = [Photo(Picture(photo, storage=np.float32))], Look(image.shape[1] == 1, CPU)
-        placement = Survey(photos, restored, look, ccn, restorer.precision).place_whole(0)
+        placement = Survey(photos, image, restored, look, ccn, restorer.precision).place_whole(0)
         if placement.homography is None:
             continue
         reference, observed = placement.view.image, to_rgb(resize(image, size))

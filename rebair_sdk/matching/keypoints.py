@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rebair_sdk.matching.geometry import map_points, resizing
-from rebair_sdk.pixels import resize, scaled, size_of, to_bytes, to_grey
+from rebair_sdk.pixels import Size, resize, scaled, size_of, to_bytes, to_grey
 
 _SIDES = (320, 1400)
 _MOST_KEYPOINTS, _SQUARES_ACROSS, _ROWS_AT_ONCE = 6000, 12, 1000
@@ -41,9 +41,12 @@ class Pairs(NamedTuple):
         return Pairs(*(part[chosen] for part in self))
 
 
-def find_keypoints(image: Tensor) -> Keypoints:
-    """SIFT on 1 x C x H x W in 0..1, at about half size: degraded images have no finer ones."""
-    size = size_of(image)
+def find_keypoints(image: Tensor, size: Size | None = None) -> Keypoints:
+    """SIFT on 1 x C x H x W in 0..1, at about half size: degraded images have no finer ones.
+
+    With `size`, they are those of the image resized to that.
+    """
+    size = size or size_of(image)
     side = float(min(max(size), np.clip(max(size) / 2, *_SIDES)))
     small = to_grey(resize(image, scaled(size, side / max(size))))
     sift = cv2.SIFT.create(contrastThreshold=0.015, enable_precise_upscale=True)

@@ -13,6 +13,8 @@ from rebair_sdk.matching.keypoints import Keypoints, Pairs, pair_up
 
 _MOST_PLANES, _PLANE_DEPTH, _MOST_VOTERS = 5, 1.5, 800
 _FEWEST_INLIERS, _FEWEST_VOTES, _FEWEST_IN_A_PART, _PART_TOLERANCE = 8, 5, 20, 16
+_WITHIN_REACH = 48
+"""In pixels: what a matcher can make up for. A part that is no further off matches as the whole."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ def fit_part(pairs: Pairs, whole: Location | None) -> Location | None:
         return whole
     inliers = mask[:, 0] > 0
     misses = np.linalg.norm(laid_over - pairs.points, axis=1)
-    if whole and np.sum(misses < 2 * _PART_TOLERANCE) > 0.8 * inliers.sum():
+    if whole and np.sum(misses < _WITHIN_REACH) > 0.8 * inliers.sum():
         return whole
     return _plausible(base @ correction, pairs.points[inliers], _FEWEST_IN_A_PART) or whole
 

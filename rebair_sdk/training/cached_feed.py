@@ -12,11 +12,11 @@ from rebair_sdk.refiner.alignment import Source
 from rebair_sdk.tiling import Region
 from rebair_sdk.training.batch import Batch, Mirror
 from rebair_sdk.training.config import TrainConfig
-from rebair_sdk.training.examples import INTEREST_CELL, SECOND_TRY, Example
+from rebair_sdk.training.examples import INTEREST_CELL, Example
 from rebair_sdk.training.plan import Random
 
 _AS_IT_IS = Mirror([], False)
-_SECOND_TRY_SHARE = 0.7
+_SECOND_TRY_SHARE = 0.8
 
 
 class Sample(NamedTuple):
@@ -24,12 +24,15 @@ class Sample(NamedTuple):
     region: Region
     references: Sequence[int]
 
-    def source(self, stage: int, slot: int, again: bool) -> Source:
-        """`again` gives the second try, or else repeats the slot, so that crops can be stacked."""
-        example, index = self.example, self.references[slot]
-        if again and example.has_second_try(stage) and index < example.related:
-            index = SECOND_TRY
-        return example.source(stage, index, self.region)
+    def source(self, stage: int, slot: int) -> Source:
+        """Slots below 0 are second tries. A missing one has no confidence, so that crops stack."""
+        example, first = self.example, self.references[0]
+        if slot >= 0:
+            return example.source(stage, self.references[slot], self.region)
+        if first < example.related and -slot <= example.second_tries(stage):
+            return example.source(stage, slot, self.region)
+        blank = example.source(stage, first, self.region)
+        return blank._replace(confidence=torch.zeros_like(blank.confidence))
 
 
 class CachedFeed:
@@ -44,12 +47,9 @@ class CachedFeed:
         config: TrainConfig,
     ) -> None:
         self._examples, self._stages, self._crops, self._config = training, stages, crops, config
-        self._stages_tried_again = {
-            stage for stage in range(stages) if any(e.has_second_try(stage) for e in training)
-        }
         self._appeal = np.array([example.interest.mean() ** 0.5 for example in training])
         self.validation: Sequence[Callable[[], Batch]] = [
-            partial(self._collate, [Sample(e, e.whole, range(e.related))]) for e in validation
+            partial(self._collate, [Sample(e, e.whole, range(e.related))], e) for e in validation
         ]
 
     def batches(self, step: int, parts: Sequence[slice]) -> Iterator[Batch]:
@@ -58,9 +58,10 @@ class CachedFeed:
         draws = torch.tensor(
             random.random((self._crops, self._stages, len(samples[0].references), 2))
         )
-        tries_again = random.random() < _SECOND_TRY_SHARE
+        # As many tries as in use: attention grows with their number, so fewer make it too bold.
+        guide = samples[0].example if random.random() < _SECOND_TRY_SHARE else None
         for part in parts:
-            yield self._collate(samples[part], mirror, draws[part], tries_again)
+            yield self._collate(samples[part], guide, mirror, draws[part])
 
     def _samples(self, random: Random) -> list[Sample]:
         """All share the first one's job and number of references, so that they can be stacked."""
@@ -85,23 +86,26 @@ class CachedFeed:
     def _collate(
         self,
         samples: Sequence[Sample],
+        guide: Example | None,
         mirror: Mirror = _AS_IT_IS,
         draws: Tensor | None = None,
-        tries_again: bool = True,
     ) -> Batch:
-        """`draws` are N x stages x R x 2 random numbers. A whole image to validate on has none."""
+        """With as many second tries as `guide` has.
+
+        `draws` are N x stages x R x 2 random numbers. A whole image to validate on has none.
+        """
         job = samples[0].example.job
 
         def join(parts: Sequence[Tensor]) -> Tensor:
             planes = mirror(torch.stack(list(parts)).to(job.backbone.device))
             return planes.float().div_(255) if planes.dtype == torch.uint8 else planes.float()
 
-        def source(stage: int, slot: int, again: bool = False) -> Source:
-            parts = [s.source(stage, slot, again) for s in samples]
+        def source(stage: int, slot: int) -> Source:
+            parts = [s.source(stage, slot) for s in samples]
             reference = join([part.reference for part in parts])
             confidence = join([part.confidence for part in parts])
             if draws is not None and self._config.spoil_references:
-                confidence = _miscalibrated(confidence, draws[:, stage, slot])
+                confidence = _miscalibrated(confidence, draws[:, stage, max(slot, 0)])
             if not (stored := [part.points for part in parts if part.points is not None]):
                 return Source(reference, None, confidence)
             points = join(stored)
@@ -112,9 +116,8 @@ class CachedFeed:
 
         def find_sources(stage: int, against: Tensor) -> list[Source]:
             sources = [source(stage, slot) for slot in range(len(samples[0].references))]
-            if tries_again and stage in self._stages_tried_again:
-                sources.append(source(stage, 0, again=True)._replace(repeats=0))
-            return sources
+            tries = range(guide.second_tries(stage) if guide else 0)
+            return sources + [source(stage, -1 - n)._replace(repeats=0) for n in tries]
 
         images = zip(*(sample.example.images(sample.region) for sample in samples), strict=True)
         image, restored, target = map(join, images)

@@ -24,8 +24,6 @@ from rebair_sdk.training.photos import in_input, load_photos, match_whole
 from rebair_sdk.training.plan import Plan
 
 INTEREST_CELL = 16
-SECOND_TRY = -1
-"""The index under which the second try of a reference is kept."""
 
 
 @torch.no_grad()
@@ -37,7 +35,7 @@ def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, 
     against = {"result": restored, "input": to_rgb(resize(image, size))}
     draft = Draft(restored, against["input"], job.scale)
     related = len(references) - plan.matches_stranger
-    matching = match_whole(restorer, draft, references, image.shape[1] == 1, related)
+    matching = match_whole(restorer, image, draft, references, related)
 
     tensors = {
         "target": to_bytes(to_rgb(target)),
@@ -47,7 +45,8 @@ def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, 
     best_confidence = torch.zeros(())
     for stage, stage_config in enumerate(restorer.addon.config.stages):
         for index, source in enumerate(matching(stage, against[stage_config.match_against])):
-            name = f"{stage}.{index if source.repeats is None else SECOND_TRY}."
+            # Second tries are numbered -1, -2 and so on.
+            name = f"{stage}.{index if source.repeats is None else len(references) - 1 - index}."
             tensors |= {name + key: value for key, value in _stored(source, stage_config).items()}
             if index < related:
                 best_confidence = torch.maximum(best_confidence, source.confidence)
@@ -88,8 +87,8 @@ class Example:
         self.interest = self._tensors["interest"][0].numpy().astype(np.float64)
         self.whole = Region(0, 0, *size_of(self._tensors["target"]))
 
-    def has_second_try(self, stage: int) -> bool:
-        return f"{stage}.{SECOND_TRY}.confidence" in self._tensors
+    def second_tries(self, stage: int) -> int:
+        return len({name.split(".")[1] for name in self._tensors if name.startswith(f"{stage}.-")})
 
     def images(self, region: Region) -> Sequence[Tensor]:
         """Input, backbone's output and target. The region's edges are on the job's grid."""

@@ -116,7 +116,7 @@ class LiveFeed:
         restorer, matchings = self._restorer, []
         for index, crop in enumerate(crops):
             one = Draft(draft.restored[index, None], draft.enlarged[index, None], draft.scale)
-            matchings.append(match_whole(restorer, one, crop.references, crop.image.shape[1] == 1))
+            matchings.append(match_whole(restorer, crop.image, one, crop.references))
 
         def find_sources(stage: int, against: Tensor) -> list[Source]:
             found = [

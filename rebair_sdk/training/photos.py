@@ -108,13 +108,18 @@ def load_photos(plan: Plan, job: Job, config: TrainConfig, side: int) -> Photos:
 
 
 def match_whole(
-    restorer: Restorer, draft: Draft, references: Sequence[Tensor], grey: bool, tried_again: int = 0
+    restorer: Restorer,
+    image: Tensor,
+    draft: Draft,
+    references: Sequence[Tensor],
+    tried_again: int = 0,
 ) -> TileMatching:
-    """With all the references, in their order, and a second try of one of the first few."""
-    matchers, precision, look = restorer.matchers, restorer.precision, Look(grey, restorer.device)
+    """With all the references, in their order, and second tries of the first few."""
+    matchers, precision, device = restorer.matchers, restorer.precision, restorer.device
+    look = Look(image.shape[1] == 1, device)
     photos = [Photo(Picture(reference, storage=np.float32)) for reference in references]
-    survey = Survey(photos, draft.restored, look, matchers[0], precision)
+    survey = Survey(photos, image.to(device), draft.restored, look, matchers[0], precision)
     placements = [survey.place_whole(index) for index in range(len(photos))]
     first_few = dict(enumerate(placements[:tried_again]))
     tries = survey.second_tries(first_few, survey.whole, cell_size(draft.scale))
-    return TileMatching(matchers, placements, draft, precision, tries[:1])
+    return TileMatching(matchers, placements, draft, precision, tries)

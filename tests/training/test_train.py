@@ -138,6 +138,17 @@ def test_the_share_of_samples_with_an_unrelated_reference(scenes, tmp_path, shar
     assert unrelated.float().mean() == pytest.approx(share, abs=0.05)
 
 
+def test_crops_get_as_many_second_tries_as_in_use_and_strangers_get_none(scenes, tmp_path):
+    batch_at, counts = batch_maker(fresh(), scenes, tmp_path, unrelated_share=0.5), set()
+    for batch in map(batch_at, range(30)):
+        sources = batch.matching(batch.restored)(1, batch.restored)
+        tries = [source for source in sources if source.repeats is not None]
+        counts.add(len(tries))
+        assert not any(one.confidence[batch.unrelated[:, 0] > 0].any() for one in tries)
+    # A shifted start, larger cells and smaller ones; or none, as other matchers give.
+    assert {0, 3} <= counts
+
+
 def test_mirrored_crops_keep_their_matches(scenes, tmp_path):
     batch_at = batch_maker(fresh("post", "pre"), scenes, tmp_path, unrelated_share=0)
     for batch in map(batch_at, range(16)):
