@@ -35,7 +35,7 @@ from rebair_sdk.training.photos import load_photos
 from rebair_sdk.training.plan import Planner
 from rebair_sdk.training.schedule import rate_at
 
-STEPS, BATCH, RATE, CROP_CELLS, SINGLES_SHARE = 7000, 4, 3e-3, 40, 0.3
+STEPS, BATCH, RATE, CROP_CELLS, SINGLES_SHARE = 19_000, 4, 2e-3, 40, 0.3
 CPU = torch.device("cpu")
 
 

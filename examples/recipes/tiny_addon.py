@@ -2,7 +2,7 @@
 
 python examples/recipes/tiny_addon.py runs/tiny rebair_sdk/weights/tiny
 
-The first folder holds the run, which resumes; the second receives the weights in fp16.
+The first folder holds the runs, which resume; the second receives the weights in fp16.
 """
 
 import os
@@ -19,13 +19,10 @@ from rebair_sdk import AddonConfig, BackboneSpec, Progress, Task, TrainConfig, t
 DATA = Path(os.environ.get("REBAIR_DATA", "../shared")) / "data"
 FOLDERS = [DATA / "train", DATA / "singles"]
 CONFIG = TrainConfig(
-    steps=6500,
-    variants=2,
-    longest_side=448,
-    unrelated_share=0.2,
-    validation_share=0.06,
-    validate_every=1000,
+    steps=6500, variants=2, unrelated_share=0.2, validation_share=0.06, validate_every=1000
 )
+# Reduced photos have more detail to learn from. Those of full size teach how far to trust it.
+ROUNDS = {"reduced": CONFIG.but(longest_side=448), "full": CONFIG.but(learning_rate=1.5e-3)}
 
 
 def other_backbones() -> list[Task]:
@@ -44,15 +41,15 @@ def other_backbones() -> list[Task]:
         call=lambda module, image, size: module(image.expand(-1, 3, -1, -1)).mean(1, keepdim=True),
     )
     return [
-        Task(DATA / "weights/DCTLSA_x4.pth", weight=1),
+        Task(DATA / "weights/DCTLSA_x4.pth", weight=0.9),
         Task("tiny-edsr-x2", weight=0.4),
         Task("tiny-real-x4", "real-world", weight=0.4),
         Task("tiny-real-x4", "blur:0.1-2,bicubic,noise:0-5,jpeg:65-100", weight=0.4),
         *(Task(nn.Identity(), weight=0.12, scale=scale) for scale in (1.5, 2.5, 3, 6.5)),
-        Task("tiny-denoise", "noise:10-55", weight=0.6),
-        Task(grey, "noise:10-50", weight=0.4),
+        Task("tiny-denoise", "noise:10-55", weight=1),
+        Task(grey, "noise:10-50", weight=0.6),
         Task("tiny-denoise", "blur:0.7-3,noise:0-2", weight=0.4),
-        Task("tiny-jpeg", "jpeg:7-45", weight=0.6),
+        Task("tiny-jpeg", "jpeg:7-45", weight=1),
     ]
 
 
@@ -62,12 +59,14 @@ def report(progress: Progress) -> None:
 
 
 if __name__ == "__main__":
-    run, shipped = map(Path, sys.argv[1:])
+    runs, shipped = map(Path, sys.argv[1:])
     torch.manual_seed(CONFIG.seed)
     addon = AddonConfig(preset="general")
     restorer = wrap("tiny-edsr-x4", addon=addon, split="image", matchers=("ccn", "flow"))
-    cache = run.with_name("examples")
-    train(restorer, FOLDERS, run, CONFIG, also=other_backbones(), cache=cache, on_progress=report)
+    also, cache = other_backbones(), runs / "examples"
+    for name, config in ROUNDS.items():
+        run = runs / name
+        train(restorer, FOLDERS, run, config, also=also, cache=cache, on_progress=report)
     weights = load_file(run / "addon.safetensors")
     save_file({name: w.half() for name, w in weights.items()}, shipped / "addon.safetensors")
     shutil.copy(run / "config.json", shipped)
