@@ -18,8 +18,8 @@ from rebair_sdk.files import PathLike, existing_file, write_bytes
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.state_files import check_format_version
 
-FORMAT_VERSION = 1
-SHIPPED = Path(__file__).parent / "weights" / "tiny"
+FORMAT_VERSION = 2
+SHIPPED = Path(__file__).parent / "weights" / "standard"
 CONFIG, WEIGHTS, CARD = "config.json", "addon.safetensors", "README.md"
 _SEAL = b"\n<!-- Once edited, this card is never rewritten: "
 
@@ -31,11 +31,12 @@ class Manifest(Config):
     layer: str | None
     """Where the backbone was split, if that was at a named layer."""
     backbone: Fingerprint
-    matchers: tuple[str, ...]
+    matchers: tuple[str | None, ...]
+    """None for a stage that goes on from the stage before."""
     addon: AddonConfig
 
 
-def describe(addon: Addon, backbone: Backbone, matchers: Sequence[str]) -> Manifest:
+def describe(addon: Addon, backbone: Backbone, matchers: Sequence[str | None]) -> Manifest:
     split = backbone.spec.split
     return Manifest(
         format_version=FORMAT_VERSION,
@@ -63,7 +64,7 @@ def save(
     folder: PathLike,
     addon: Addon,
     backbone: Backbone,
-    matchers: Sequence[str],
+    matchers: Sequence[str | None],
     notes: Mapping[str, str],
 ) -> None:
     folder, manifest = Path(folder).expanduser(), describe(addon, backbone, matchers)
@@ -82,7 +83,7 @@ def read_manifest(folder: PathLike) -> Manifest:
     path = existing_file(folder / CONFIG, "add-on's description")
     try:
         fields = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise RebairError(f"{path} is not valid JSON: {first_line(error)}.") from error
     check_format_version(
         fields.get("format_version") if isinstance(fields, dict) else None, FORMAT_VERSION, path
@@ -91,7 +92,7 @@ def read_manifest(folder: PathLike) -> Manifest:
         manifest = Manifest.model_validate(fields)
     except ValidationError as error:
         raise RebairError(f"{path} does not describe an add-on: {complaint(error)}.") from error
-    if len(manifest.matchers) != len(manifest.addon.stages):
+    if len(manifest.matchers) != len(manifest.addon.stages) or not manifest.matchers[0]:
         raise RebairError(f"{path} does not name one matcher for each stage.")
     return manifest
 
@@ -102,12 +103,14 @@ def read_addon(folder: PathLike, manifest: Manifest) -> Addon:
         weights = {name: w.float() for name, w in safetensors.torch.load(path.read_bytes()).items()}
     except safetensors.SafetensorError as error:
         raise RebairError(f"{path} is cut short or damaged: {first_line(error)}.") from error
-    with torch.random.fork_rng(devices=[]):
+    # Without memory at first, since a description can ask for any amount.
+    with torch.device("meta"):
         addon = Addon(manifest.addon, manifest.feature_channels)
-    try:
-        addon.load_state_dict(weights)
-    except RuntimeError as error:
-        raise RebairError(f"{path} does not have the layers that {CONFIG} describes.") from error
+    layers = addon.state_dict()
+    if {n: w.shape for n, w in layers.items()} != {n: w.shape for n, w in weights.items()}:
+        raise RebairError(f"{path} does not have the layers that {CONFIG} describes.")
+    laid_out = {n: torch.empty_like(layers[n], device="cpu").copy_(w) for n, w in weights.items()}
+    addon.load_state_dict(laid_out, assign=True)
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise RebairError(f"{path} is damaged: some weights are not numbers.")
     return addon
@@ -144,7 +147,7 @@ def _card(manifest: Manifest, addon: Addon, notes: Mapping[str, str]) -> str:
     rows = {
         "Backbone": f"{manifest.backbone.name} (x{manifest.backbone.scale})",
         "Split": manifest.split,
-        "Matchers": ", ".join(manifest.matchers),
+        "Matchers": ", ".join(filter(None, manifest.matchers)),
         "Parameters": f"{sum(weight.numel() for weight in addon.parameters()):,}",
         **notes,
     }

@@ -16,6 +16,13 @@ _BRIGHTEST_MEAN = 4
 
 def check_images(images: Any, name: str, batch: int | None = None) -> None:
     """Require finite floats, N x C x H x W with C of 1 or 3; with `batch`, N is that or 1."""
+    check_shape(images, name)
+    check_values(images, name)
+    if batch is not None:
+        check_batch(len(images), name, batch)
+
+
+def check_shape(images: Any, name: str) -> None:
     if not isinstance(images, Tensor):
         raise RebairError(
             f"{name} is a {type(images).__name__}, not a tensor: use restore() for that."
@@ -25,15 +32,17 @@ def check_images(images: Any, name: str, batch: int | None = None) -> None:
         raise RebairError(f"{name} has the shape {shape}, not N x C x H x W with 1 or 3 channels.")
     if not images.is_floating_point():
         raise RebairError(f"{name} holds {images.dtype}, not floats in 0..1.")
-    check_values(images, name)
-    if batch is not None:
-        check_batch(len(images), name, batch)
 
 
 def check_values(images: Tensor, name: str) -> None:
+    check_mean(float(images.detach().mean(dtype=torch.float32)), name)
+
+
+def check_mean(mean: float, name: str) -> None:
     """Values may stray from 0..1, but an image in 0..255 would be restored wrongly."""
-    check_finite(images, name)
-    if (mean := float(images.detach().mean(dtype=torch.float32))) > _BRIGHTEST_MEAN:
+    if not math.isfinite(mean):
+        raise RebairError(f"{name} has values that are not finite.")
+    if mean > _BRIGHTEST_MEAN:
         raise RebairError(
             f"{name} has a mean of {mean:.0f}, but floats are 0..1: divide it by 255."
         )

@@ -1,7 +1,7 @@
 """The typed settings of an add-on."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -39,6 +39,8 @@ class Config(BaseModel, metaclass=_Checked):
 
 
 class StageConfig(Config):
+    """A stage that takes its matcher's flow as it is."""
+
     role: Role
     """Which matcher feeds this stage."""
     match_against: Literal["input", "result"]
@@ -74,6 +76,35 @@ class StageConfig(Config):
         return self.fold * 2 ** (len(self.channels) - 1)
 
 
+class AligningStageConfig(Config):
+    """A stage that learns to align each reference, from its matcher's flow or the last stage's."""
+
+    role: Role
+    match_against: Literal["input", "result"] = "result"
+    alignment: Literal["learned"] = "learned"
+    rounds: int = Field(1, ge=1, le=16)
+    """Of the aligner."""
+    channels: Annotated[
+        tuple[Annotated[int, Field(ge=1, le=1024)], ...], Field(min_length=1, max_length=4)
+    ]
+    """Of the U-Net that fuses, from half the image's size down."""
+    blocks: tuple[Annotated[int, Field(ge=0, le=16)], ...]
+    """For each of those scales: its residual blocks on the way down, and again on the way up."""
+
+    fold: ClassVar[int] = 2
+    stride: ClassVar[int] = 16
+    warps_pixels: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _check_blocks(self) -> Self:
+        if len(self.blocks) != len(self.channels):
+            raise ValueError(f"blocks {self.blocks} needs a number for each of {self.channels}")
+        return self
+
+
+AnyStageConfig = Annotated[StageConfig | AligningStageConfig, Field(discriminator="alignment")]
+
+
 def _paper_stages(width: int) -> tuple[StageConfig, ...]:
     size: dict[str, Any] = {
         "channels": (width, 2 * width, 4 * width),
@@ -96,7 +127,11 @@ def _tiny_stages(precise_alignment: str) -> tuple[StageConfig, ...]:
     )
 
 
-PRESETS = {
+PRESETS: dict[str, tuple[AnyStageConfig, ...]] = {
+    "standard": (
+        AligningStageConfig(role="robust", rounds=3, channels=(32, 64, 96), blocks=(0, 1, 1)),
+        AligningStageConfig(role="precise", rounds=1, channels=(48, 96, 128), blocks=(1, 2, 1)),
+    ),
     "tiny": _tiny_stages("pixels"),
     "general": _tiny_stages("bands"),
     "small": _paper_stages(32),
@@ -107,8 +142,10 @@ PRESETS = {
 class AddonConfig(Config):
     """The shape of a new add-on: a preset, or stages written out."""
 
-    preset: Literal["tiny", "general", "small", "large"] = "tiny"
-    stages: Annotated[tuple[StageConfig, ...], Field(min_length=1, max_length=4)] = PRESETS["tiny"]
+    preset: Literal["standard", "tiny", "general", "small", "large"] = "tiny"
+    stages: Annotated[tuple[AnyStageConfig, ...], Field(min_length=1, max_length=4)] = PRESETS[
+        "tiny"
+    ]
 
     @model_validator(mode="before")
     @classmethod

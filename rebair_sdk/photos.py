@@ -1,24 +1,20 @@
 """One reference photo, and the views of it that matchers get."""
 
-import hashlib
 import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rebair_sdk import grain
 from rebair_sdk.images import Picture
-from rebair_sdk.images.picture import to_planes
 from rebair_sdk.images.plain import Plain
 from rebair_sdk.images.profiles import converted
+from rebair_sdk.matching import thumbnails
 from rebair_sdk.matching.keypoints import Keypoints, find_keypoints
-from rebair_sdk.matching.matcher import Matcher
 from rebair_sdk.pixels import Size, resize, scaled, size_of, to_grey, to_rgb
 from rebair_sdk.shelf import Shelf
 from rebair_sdk.tiling import Region
@@ -34,17 +30,11 @@ class Look(NamedTuple):
     profile: bytes | None = None
 
 
-class View:
-    """A reference or a part of it, 1 x 3 x h x w, and what each matcher has made of it."""
-
-    def __init__(self, image: Tensor, sharpness: float) -> None:
-        self.image, self.sharpness = image, sharpness
-        self._prepared: dict[tuple[Matcher, int], Any] = {}
-
-    def prepared_by(self, matcher: Matcher, scale: int) -> Any:
-        if (matcher, scale) not in self._prepared:
-            self._prepared[matcher, scale] = matcher.prepare_reference(self.image, scale)
-        return self._prepared[matcher, scale]
+class View(NamedTuple):
+    image: Tensor
+    """1 x 3 x h x w: a reference or a part of it."""
+    cache: dict[Any, Any]
+    """What each matcher has made of it."""
 
 
 class Album:
@@ -65,38 +55,62 @@ class Album:
 
 
 class Photo:
-    """Work on it is done when it is first needed."""
+    """A float 1 x C x h x w tensor in 0..1, which stays on its device."""
 
-    def __init__(self, picture: Picture, album: Album | None = None) -> None:
-        image, self._album = Plain(picture).image, album or Album()
+    def __init__(self, image: Tensor, album: Album | None = None, brightness: float = 0) -> None:
+        """`brightness` is the tensor's mean."""
+        self._image, self._album = image.detach(), album
         self.size: Size = size_of(image)
-        self.digest = (
-            hashlib.sha256(image.contiguous().numpy().data).digest() + b"%dx%d" % self.size
-        )
-        self._profile = None if picture.linear else picture.icc_profile
-        pixels = Picture(
-            image, storage=np.float32 if picture.linear else picture.storage
-        ).to_array()
-        self._slot = self._album.shelf.put(pixels)
+        self.order = (self.size, brightness)
+        """Sorted by this, references are summed alike whatever order they came in."""
+        self._key = object()
+        self._profile: bytes | None = None
+        self._thumbnail: Tensor | None = None
+        self._keypoints: Keypoints | None = None
 
-    @cached_property
-    def keypoints(self) -> Keypoints:
-        return find_keypoints(self.pixels())
-
-    def pixels(self, window: Region | None = None) -> Tensor:
+    def pixels(self, window: Region | None = None, device: torch.device | None = None) -> Tensor:
         """1 x C x h x w in 0..1."""
-        return to_planes(self._album.shelf.get(self._slot, window or Region(0, 0, *self.size)))
+        return (window.of(self._image) if window else self._image).to(device, torch.float32)
+
+    def thumbnail(self, device: torch.device) -> Tensor:
+        if self._thumbnail is None:
+            self._thumbnail = thumbnails.make(self.pixels(device=device))
+        return self._thumbnail.to(device)
+
+    def keypoints(self, device: torch.device) -> Keypoints:
+        if self._keypoints is None:
+            self._keypoints = find_keypoints(self.pixels(device=device))
+        return self._keypoints
 
     def view(self, level: int, look: Look, window: Region | None = None) -> View:
         """With the area halved `level` times. Views of the whole photo are kept for a while."""
 
         def make() -> View:
-            image = self.pixels(window)
-            is_noisy = (noise := grain.noise_level(image)) > grain.NOISY
-            image = grain.denoised(image, noise) if is_noisy else image
+            image = self.pixels(window, look.device)
             image = resize(image, scaled(size_of(image), 2 ** (-level / 2)))
-            image = converted(image, self._profile, look.profile)
-            sharpness = 0 if is_noisy else grain.sharpness(image)
-            return View(to_rgb((to_grey(image) if look.grey else image).to(look.device)), sharpness)
+            image = converted(image, self._profile, look.profile).to(look.device)
+            return View(to_rgb(to_grey(image) if look.grey else image), {})
 
-        return make() if window else self._album.view((self._slot.start, level, look), make)
+        if window or not self._album:
+            return make()
+        # Tensors made under inference_mode cannot take part in training.
+        return self._album.view((self._key, level, look, torch.is_inference_mode_enabled()), make)
+
+
+class ShelvedPhoto(Photo):
+    """A picture that waits on the album's shelf, in the type that it was stored in."""
+
+    def __init__(self, picture: Picture, album: Album) -> None:
+        image = Plain(picture).image
+        super().__init__(image, album, float(image.mean()))
+        del self._image
+        self._shelf, self._profile = album.shelf, None if picture.linear else picture.icc_profile
+        storage = np.float32 if picture.linear else picture.storage
+        self._slot = album.shelf.put(Picture(image, storage=storage).to_array())
+
+    def pixels(self, window: Region | None = None, device: torch.device | None = None) -> Tensor:
+        stored = self._shelf.get(self._slot, window or Region(0, 0, *self.size))
+        # Sent as it is stored, which is a quarter of the bytes.
+        planes = torch.from_numpy(stored).to(device).permute(2, 0, 1)[None]
+        planes = planes.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        return planes if stored.dtype.kind == "f" else planes.div_(np.iinfo(stored.dtype).max)

@@ -1,9 +1,10 @@
-"""One image through the add-on, a tile at a time."""
+"""A batch of images through the network: tiles and references at once, as many as fit."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,29 +12,52 @@ from torch import Tensor
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.spec import Encoding
 from rebair_sdk.checks import check_finite, is_finite
-from rebair_sdk.matching.matcher import Matcher
+from rebair_sdk.choice import side_that_serves
+from rebair_sdk.matching.localization import Overlay, locate
+from rebair_sdk.network import Network
 from rebair_sdk.photos import Look, Photo
-from rebair_sdk.pixels import Size, reduce, resize, size_of, to_bytes, to_rgb, with_channels
-from rebair_sdk.placement import Survey
-from rebair_sdk.precision import Precision
-from rebair_sdk.refiner.addon import Addon, Refined
-from rebair_sdk.refiner.draft import Draft, FeatureTap, cell_size
-from rebair_sdk.tile_matching import Placement, SecondTry, TileMatching
-from rebair_sdk.tiling import Region, add_blended, in_tiles_that_fit, resized_part, tiles
+from rebair_sdk.pixels import (
+    Size,
+    reduce,
+    resize,
+    size_of,
+    to_bytes,
+    to_rgb,
+    with_channels,
+)
+from rebair_sdk.placement import PlacedTile, match_coarsely, place_tiles
+from rebair_sdk.precision import computing_in
+from rebair_sdk.refiner.draft import FeatureTap
+from rebair_sdk.tiling import (
+    Region,
+    add_blended,
+    equal_tiles,
+    in_tiles_that_fit,
+    report_progress,
+    resized_part,
+)
+from rebair_sdk.views import stack_views
 
 TILE_SIDE, TILE_HALO = 768, 48
 USAGE_CELL = 4
 """Usage maps have one value for this many pixels each way, to stay small for many references."""
 
+_PIXELS_AT_ONCE = (3_600_000, 12_000_000)
+"""Of tiles, counted once for each reference: on a CPU, and at most on a GPU."""
+_GPU_BYTES_PER_PIXEL = 2000
+"""A pixel takes a quarter of this, which leaves the rest of the card to others."""
+
+RunNetwork = Callable[..., tuple[Tensor, Tensor]]
+
 
 class Outcome(NamedTuple):
     restored: Tensor
-    """1 x C x H x W: the backbone's."""
+    """N x C x H x W: the backbone's."""
     image: Tensor
     usage: Tensor
-    """R x H/4 x W/4 in 0..255, on the CPU."""
+    """R x H/4 x W/4 in 0..255, on the CPU. It is kept for single images, if asked for."""
     located: frozenset[int] = frozenset()
-    """The references that keypoints found in the image."""
+    """The references whose place in that image was found."""
 
 
 def unrefined(restored: Tensor, references: int) -> Outcome:
@@ -43,80 +67,159 @@ def unrefined(restored: Tensor, references: int) -> Outcome:
 
 class Pipeline(NamedTuple):
     backbone: Backbone
-    addon: Addon
-    matchers: Sequence[Matcher]
-    precision: Precision
-    strength: float
-    image: Tensor
-    """1 x C x h x w in 0..1."""
+    network: Network
+    images: Tensor
+    """N x C x h x w in 0..1."""
     size: Size
-    """Of the result."""
+    """Of the results."""
+    look: Look
 
     @property
     def scale(self) -> float:
-        return math.sqrt(math.prod(self.size) / math.prod(size_of(self.image)))
+        return math.sqrt(math.prod(self.size) / math.prod(size_of(self.images)))
 
-    def run(self, photos: Sequence[Photo], look: Look, restored: Tensor | None) -> Outcome:
-        """`restored` is the backbone's output, if it is already known."""
+    def run(
+        self,
+        run_network: RunNetwork,
+        photos: Sequence[Sequence[Photo]],
+        strength: float,
+        keeps_usage: bool,
+    ) -> Outcome:
+        """`photos` has a list for each image. `run_network` calls the network."""
         side = min(TILE_SIDE, max(self.size))
-        if self.addon.feature_channels:
-            fitting = self.backbone.tile_side(self.image, self.size)
-            if fitting < max(size_of(self.image)):
+        if self.network.addon.feature_channels:
+            fitting = self.backbone.tile_side(self.images, self.size)
+            if fitting < max(size_of(self.images)):
                 side = min(side, round(fitting * self.scale))
-        return in_tiles_that_fit(partial(self._run, photos, look, restored), side)
+        work = partial(self._run, run_network, photos, strength, keeps_usage, side)
+        return in_tiles_that_fit(work, side)
+
+    def place(
+        self, restored: Tensor, photos: Sequence[Sequence[Photo]], side: int | None = None
+    ) -> tuple[list[PlacedTile], list[list[Overlay]]]:
+        """Tiles of about `side` at most, or whole images, with their references placed."""
+        matcher, work = self.network.stage_matchers[0], []
+        assert matcher
+        multiple = math.lcm(USAGE_CELL, self.network.addon.stride(self.scale))
+        with torch.no_grad(), computing_in(self.network.precision, restored.device):
+            overlays = locate(matcher.search, self.images.detach(), restored.detach(), photos)
+            for image, own in enumerate(overlays):
+                fitting = side_that_serves(own, self.size, side) if side else max(self.size)
+                tiles = equal_tiles(self.size, fitting, TILE_HALO, multiple) if own else []
+                if len(tiles) > 1:
+                    match_coarsely(matcher, restored[image, None], own, self.look)
+                work += [(image, tile) for tile in tiles]
+        return place_tiles(work, overlays, self.size), overlays
+
+    def network_inputs(
+        self, restored: Tensor, chunk: Sequence[PlacedTile]
+    ) -> tuple[tuple[Tensor, ...], dict[str, Any]]:
+        """The arguments of `Network.forward` for tiles of one size, and its hints."""
+        is_part = chunk[0].tile.region.size != self.size
+        if is_part:
+            parts = [
+                resized_part(self.images[p.image, None], self.size, p.tile.region) for p in chunk
+            ]
+            enlarged = torch.cat(parts)
+        else:
+            enlarged = resize(torch.cat([self.images[p.image, None] for p in chunk]), self.size)
+        restored = torch.cat([p.tile.region.of(restored[p.image, None]) for p in chunk])
+        views = stack_views([placed.placements for placed in chunk], self.look)
+        pictures = to_rgb(restored).contiguous(), to_rgb(enlarged).contiguous()
+        scale = restored.new_full((len(chunk),), self.scale)
+        return (*pictures, scale, *views.batch), {**views.hints, "partial": is_part}
 
     def _run(
-        self, photos: Sequence[Photo], look: Look, restored: Tensor | None, side: int
+        self,
+        run_network: RunNetwork,
+        photos: Sequence[Sequence[Photo]],
+        strength: float,
+        keeps_usage: bool,
+        first_side: int,
+        side: int,
     ) -> Outcome:
-        backbone, image, size, scale = self.backbone, self.image, self.size, self.scale
-        encoding = None
-        if self.addon.feature_channels and max(size) <= side:
-            encoding = self._encode(Region(0, 0, *size))
-            # Decoding saves a second run of the backbone, if it was given the image as it is.
-            if restored is None and image.shape[1] == backbone.spec.channels:
-                restored = resize(backbone.decode(*encoding), size)
-        restored = resize(backbone(image, size), size) if restored is None else restored
-        check_finite(restored, f"The result of {backbone.name}")
-        # A fixed order makes the result independent of the caller's, to the last bit.
-        order = sorted(range(len(photos)), key=lambda index: photos[index].digest)
-        ordered = [photos[index] for index in order]
-        survey = Survey(
-            ordered, image.detach(), restored.detach(), look, self.matchers[0], self.precision
-        )
+        restored, encoding = self._run_backbone(side)
+        check_finite(restored, f"The result of {self.backbone.name}")
+        orders = [sorted(range(len(own)), key=[p.order for p in own].__getitem__) for own in photos]
+        ordered = [[own[n] for n in order] for own, order in zip(photos, orders, strict=True)]
+        placed, overlays = self.place(restored, ordered, side)
         output = restored.clone(memory_format=torch.contiguous_format)
-        usage = unrefined(restored, len(photos)).usage
+        usage, done = unrefined(restored, len(photos[0]) * keeps_usage).usage, 0
+        for chunk in _chunks(placed, self._pixels_at_once() * (side / first_side) ** 2):
+            report_progress("references", done, len(placed))
+            done += len(chunk)
+            inputs, hints = self.network_inputs(restored, chunk)
+            if self.network.addon.feature_channels:
+                is_all = len(chunk) == len(restored) and not hints["partial"]
+                known = encoding if is_all else None
+                hints["tap"] = FeatureTap(
+                    self.backbone, known or self._encode(chunk), size_of(inputs[0])
+                )
+            refined, shares = run_network(*inputs, **hints)
+            if self.network.precision != "fp32" and not is_finite(refined):
+                refined, shares = self.network(*inputs, **hints, precision="fp32")
+            changes = strength * with_channels(refined - inputs[0], restored.shape[1])
+            for index, one in enumerate(chunk):
+                add_blended(output[one.image, None], changes[index, None], one.tile, TILE_HALO // 2)
+            if keeps_usage:
+                _add_usage(usage, shares.detach(), chunk, orders[0])
+        located = (
+            n for n, overlay in zip(orders[0], overlays[0], strict=True) if overlay.is_located
+        )
+        return Outcome(restored, output, usage, frozenset(located))
 
-        strides = (stage.stride for stage in self.addon.config.stages)
-        multiple = math.lcm(cell_size(scale), USAGE_CELL, *strides)
-        for tile in tiles(size, survey.tile_side(side), TILE_HALO, multiple, "references"):
-            core, region = tile
-            if not (placements := survey.placements(core, region)):
-                continue
-            tap = None
-            if self.addon.feature_channels:
-                known = encoding if region.size == size else None
-                tap = FeatureTap(backbone, known or self._encode(region), region.size)
-            enlarged = resized_part(image, size, region)
-            draft = Draft(to_rgb(region.of(restored)), to_rgb(enlarged), scale, tap)
-            tries = survey.second_tries(placements, region, cell_size(scale))
-            refined = self._refine(draft, list(placements.values()), tries)
-            change = with_channels(refined.image - draft.restored, image.shape[1])
-            add_blended(output, self.strength * change, tile, TILE_HALO // 2)
-            cells = Region(*(-(-n // USAGE_CELL) for n in core))
-            shares = reduce(core.within(region).of(refined.usage.detach()), USAGE_CELL)
-            cells.of(usage)[[order[index] for index in placements]] = to_bytes(shares[0]).cpu()
-        return Outcome(restored, output, usage, frozenset(order[n] for n in survey.located))
+    def _run_backbone(self, side: int) -> tuple[Tensor, Encoding | None]:
+        """With the features, if the add-on needs those of the whole images."""
+        backbone, images, size, encoding = self.backbone, self.images, self.size, None
+        if self.network.addon.feature_channels and max(size) <= side:
+            encoding = backbone.encode(with_channels(images, backbone.spec.channels), size)
+            # Decoding saves a second run of the backbone, if it was given the images as they are.
+            if images.shape[1] == backbone.spec.channels:
+                return resize(backbone.decode(*encoding), size), encoding
+        return resize(backbone(images, size), size), encoding
 
-    def _refine(
-        self, draft: Draft, placements: Sequence[Placement], tries: Sequence[SecondTry]
-    ) -> Refined:
-        is_part = size_of(draft.restored) != self.size
-        matching = TileMatching(self.matchers, placements, draft, self.precision, tries, is_part)
-        refined = self.addon(draft, matching, self.precision)
-        if self.precision == "fp32" or is_finite(refined.image):
-            return refined
-        return self._replace(precision="fp32")._refine(draft, placements, tries)
+    def _encode(self, chunk: Sequence[PlacedTile]) -> Encoding:
+        own = size_of(self.images)
+        parts = [
+            p.tile.region.rescaled(self.size, own).of(self.images[p.image, None]) for p in chunk
+        ]
+        # At a fractional scale, equal tiles round to inputs that differ by a pixel.
+        images = torch.cat([resize(part, size_of(parts[0])) for part in parts])
+        channels = self.backbone.spec.channels
+        return self.backbone.encode(with_channels(images, channels), chunk[0].tile.region.size)
 
-    def _encode(self, region: Region) -> Encoding:
-        part = region.rescaled(self.size, size_of(self.image)).of(self.image)
-        return self.backbone.encode(with_channels(part, self.backbone.spec.channels), region.size)
+    def _pixels_at_once(self) -> float:
+        pixels, device = _PIXELS_AT_ONCE[0], self.images.device
+        if device.type == "cuda":
+            memory = torch.cuda.get_device_properties(device).total_memory
+            pixels = min(memory // _GPU_BYTES_PER_PIXEL, _PIXELS_AT_ONCE[1])
+        return pixels / self.network.addon.relative_memory
+
+
+def _chunks(placed: Sequence[PlacedTile], most_pixels: float) -> Iterator[list[PlacedTile]]:
+    """Tiles of one size, as many at a time as fit."""
+    by_size = defaultdict(list)
+    for one in placed:
+        by_size[one.tile.region.size].append(one)
+    for size, tiles in by_size.items():
+        chunk: list[PlacedTile] = []
+        pairs = 0
+        for one in tiles:
+            pairs += len(one.placements)
+            if chunk and pairs * math.prod(size) > most_pixels:
+                yield chunk
+                chunk, pairs = [], len(one.placements)
+            chunk.append(one)
+        yield chunk
+
+
+def _add_usage(
+    usage: Tensor, shares: Tensor, chunk: Sequence[PlacedTile], order: Sequence[int]
+) -> None:
+    """A reference that was placed twice gets the sum."""
+    rows = iter(to_bytes(reduce(shares, USAGE_CELL))[:, 0].cpu())
+    for one in chunk:
+        core, region = (Region(*(-(-n // USAGE_CELL) for n in part)) for part in one.tile)
+        for index in one.references:
+            cells = core.of(usage[order[index]])
+            cells += core.within(region).of(next(rows)).minimum(255 - cells)

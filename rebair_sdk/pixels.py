@@ -38,6 +38,8 @@ def pad_to(image: Tensor, size: Size) -> Tensor:
     if not down and not right:
         return image
     image = F.pad(image, (0, min(right, width - 1), 0, min(down, height - 1)), "reflect")
+    if size_of(image) == size:
+        return image
     return F.pad(image, (0, size[1] - image.shape[3], 0, size[0] - image.shape[2]), "replicate")
 
 
@@ -52,6 +54,14 @@ def mirror_to(image: Tensor, size: Size) -> Tensor:
 
 def round_up(size: Size, multiple: int) -> Size:
     return size[0] + -size[0] % multiple, size[1] + -size[1] % multiple
+
+
+def cell_size(scale: float) -> int:
+    """How many output pixels one input pixel vouches for. References supply what is finer.
+
+    At scale 1 it is damage, not size, that has taken the finest detail.
+    """
+    return min(max(round(scale), 2), 8)
 
 
 def reduce(image: Tensor, factor: int) -> Tensor:
@@ -71,7 +81,7 @@ def to_grey(image: Tensor) -> Tensor:
     if image.shape[1] == 1:
         return image
     red, green, blue = image.split(1, dim=1)
-    return _LUMA[0] * red + _LUMA[1] * green + _LUMA[2] * blue
+    return red.lerp(green, _LUMA[1] / (_LUMA[0] + _LUMA[1])).lerp(blue, _LUMA[2])
 
 
 def to_rgb(image: Tensor) -> Tensor:

@@ -1,181 +1,181 @@
 """Finding each tile in its references, from coarse to fine."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.choice import MOST_PER_TILE, Overlay, most_useful, side_that_serves
-from rebair_sdk.matching.geometry import map_points, resizing, translation
-from rebair_sdk.matching.keypoints import Pairs, find_keypoints
-from rebair_sdk.matching.locate import Location, fit_part
-from rebair_sdk.matching.matcher import Hint, Matcher
-from rebair_sdk.photos import Look, Photo
-from rebair_sdk.pixels import resize, scaled, size_of, to_grey, to_rgb
-from rebair_sdk.precision import Precision, computing_in
-from rebair_sdk.tile_matching import Placement, SecondTry, checked_match
-from rebair_sdk.tiling import Region
+from rebair_sdk.choice import MOST_PER_TILE, most_useful
+from rebair_sdk.matching.geometry import Homography, Points, map_points, resizing, translation
+from rebair_sdk.matching.localization import Overlay
+from rebair_sdk.matching.matcher import Matcher, PairBatch
+from rebair_sdk.matching.planes import Location, plausible
+from rebair_sdk.matching.ransac import fit_homographies
+from rebair_sdk.ops import pixel_grid
+from rebair_sdk.photos import Look
+from rebair_sdk.pixels import Size, resize, scaled, size_of, to_grey, to_rgb
+from rebair_sdk.tiling import Region, Tile
+from rebair_sdk.views import Placement, place, place_by_guess, stack_views
 
-# A reference that keypoints could not place is searched whole, so its area has to be bounded.
-_SEARCHED_PIXELS = (500_000, 1_000_000)
-_COARSE_PIXELS, _COARSE_SPACING, _COARSE_CONFIDENCE = 300_000, 6, 0.4
-_WHOLE_VIEW_PIXELS, _WINDOW_PIXELS, _WINDOW_MARGIN = 1_500_000, 3_000_000, 96
-_ENOUGH_MATCHES = 5
-_MUCH_REPAIR = 6 / 255
-
-
-class _Plane(NamedTuple):
-    pairs: int
-    """How many of its keypoints are on the tile."""
-    slot: int
-    location: Location
+_COARSE_PIXELS, _COARSE_SPACING, _COARSE_CONFIDENCE = 300_000, 8, 0.5
+_COARSE_PAIRS_AT_ONCE = 8
+_LEAST_CONTRAST = 0.01
+"""A blank area fits anywhere."""
+_WITHIN_REACH, _TOLERANCE = 48, 16
+"""In pixels: what a matcher can make up for, and how near a further plane's matches lie to it."""
+_FEWEST_MATCHES, _LEAST_SHARE = 8, 0.1
+"""What a plane has to add on a tile to be worth a match of its own."""
+_MOST_PLANES = 2
 
 
-class Survey:
-    """Where `photos` lie on `restored`, the backbone's output for `image`. Both are whole."""
-
-    def __init__(
-        self,
-        photos: Sequence[Photo],
-        image: Tensor,
-        restored: Tensor,
-        look: Look,
-        matcher: Matcher,
-        precision: Precision,
-    ) -> None:
-        self.look, self.matcher, self.precision = look, matcher, precision
-        self.whole, self._guide = Region(0, 0, *size_of(restored)), _guide(image, restored)
-        keypoints = find_keypoints(self._guide, self.whole.size)
-        self._all_pairs: dict[Overlay, Pairs] = {}
-        self._overlays = [Overlay(photo, keypoints) for photo in photos]
-        self.located = [index for index, overlay in enumerate(self._overlays) if overlay.location]
-
-    def tile_side(self, most: int) -> int:
-        return side_that_serves(self._overlays, self.whole.size, most)
-
-    def placements(self, core: Region, tile: Region) -> dict[int, Placement]:
-        """Of the photos that are of use to a tile or the whole image, by their index, in order."""
-        indices: Sequence[int] = range(len(self._overlays))
-        if tile != self.whole or len(indices) > MOST_PER_TILE:
-            indices = most_useful(self._overlays, core)
-        if tile == self.whole:
-            return {index: self.place_whole(index) for index in indices}
-        found = {index: self._place_tile(self._overlays[index], tile) for index in indices}
-        return {index: placement for index, placement in found.items() if placement}
-
-    def second_tries(
-        self, placed: Mapping[int, Placement], tile: Region, cell: int
-    ) -> list[SecondTry]:
-        """Other ways to match the placed references. They err differently, and the add-on chooses.
-
-        One homography distorts the scene's other planes past matching. Larger cells see through
-        damage, and smaller ones follow relief.
-        """
-        overlays = [self._overlays[index] for index in placed]
-        sharpness = [placement.view.sharpness for placement in placed.values()]
-        sharpest = max((s for s, o in zip(sharpness, overlays, strict=True) if o.planes), default=0)
-        planes = [
-            _Plane(int(tile.holds(pairs.points).sum()), slot, location)
-            for slot, overlay in enumerate(overlays)
-            for location, pairs in overlay.planes
-            if sharpness[slot] >= sharpest / 2
-        ]
-        planes.sort(key=lambda plane: -plane.pairs)
-        if not planes or (best := list(placed.values())[planes[0].slot]).homography is None:
-            return []
-        others = (
-            SecondTry(slot, placement)
-            for pairs, slot, location in planes
-            if pairs
-            and location is not overlays[slot].location
-            and (placement := self._view(overlays[slot].photo, location, tile))
-        )
-        slot, shifted = (
-            planes[0].slot,
-            best._replace(homography=best.homography @ translation(3, -5)),
-        )
-        first, coarser = next(others, SecondTry(slot, shifted)), SecondTry(slot, best, cell + 1)
-        finer = [SecondTry(slot, best, cell - 1)] if cell > 2 else []
-        # Several views already give the add-on a choice.
-        count = max(_ENOUGH_MATCHES - len({plane.slot for plane in planes}), 1)
-        return list(islice(chain([first, coarser], others, finer), count))
-
-    def place_whole(self, index: int) -> Placement:
-        photo, location = self._overlays[index].photo, self._overlays[index].location
-        if location and (placement := self._view(photo, location, self.whole)):
-            return placement
-        allowed = np.clip(math.prod(self.whole.size), *_SEARCHED_PIXELS)
-        return Placement(photo.view(_level_for(photo.size, allowed), self.look), None)
-
-    def _place_tile(self, overlay: Overlay, tile: Region) -> Placement | None:
-        if overlay not in self._all_pairs:
-            both = zip(overlay.pairs, self._match_coarsely(overlay), strict=True)
-            self._all_pairs[overlay] = Pairs._make(map(np.concatenate, both))
-        pairs = self._all_pairs[overlay]
-        location = fit_part(pairs.where(tile.holds(pairs.points)), overlay.location)
-        return self._view(overlay.photo, location, tile) if location else None
-
-    def _view(self, photo: Photo, location: Location, tile: Region) -> Placement | None:
-        """At about the image's own scale if it is larger, and only the part that is needed."""
-        # Rounded mostly down: sampling a little too sparsely loses less than blurring does.
-        level = max(math.floor(2 * math.log2(location.zoom) + 0.25), 0)
-        homography, window = location.homography @ translation(tile.left, tile.top), None
-        if math.prod(photo.size) / 2**level > _WHOLE_VIEW_PIXELS:
-            around = map_points(location.homography, tile.grown(_WINDOW_MARGIN).lattice(16))
-            if not (window := Region(0, 0, *photo.size).about(around)):
-                return None
-            level = max(level, _level_for(window.size, _WINDOW_PIXELS))
-            homography = translation(-window.left, -window.top) @ homography
-        view = photo.view(level, self.look, window)
-        return Placement(view, resizing((window or photo).size, size_of(view.image)) @ homography)
-
-    @torch.no_grad()
-    def _match_coarsely(self, overlay: Overlay) -> Pairs:
-        """At a size where parallax is within a matcher's reach."""
-        photo, location, part = overlay.photo, overlay.location, overlay.footprint(self.whole)
-        shrink = math.sqrt(_COARSE_PIXELS / math.prod(part.size)) if part else 1
-        if not part or (location and shrink > 0.7):
-            return overlay.pairs.where(slice(0))
-        cut = part.rescaled(self.whole.size, size_of(self._guide))
-        image = to_rgb(resize(cut.of(self._guide), scaled(part.size, min(shrink, 1))))
-        to_guide = translation(cut.left, cut.top) @ resizing(size_of(image), cut.size)
-        to_image = resizing(size_of(self._guide), self.whole.size) @ to_guide
-        level = _level_for(photo.size, _COARSE_PIXELS)
-        if location:
-            level = max(
-                round(2 * math.log2(location.zoom / shrink)), _level_for(photo.size, _WINDOW_PIXELS)
-            )
-        view = photo.view(level, self.look)
-        to_view = resizing(photo.size, size_of(view.image))
-        hint = Hint(2, to_view @ location.homography @ to_image if location else None)
-        with computing_in(self.precision, image.device):
-            match = checked_match(
-                self.matcher, image, self.matcher.prepare_image(image, 2), view, hint
-            )
-        # A blank area fits anywhere.
-        contrast = (F.max_pool2d(image, 5, 1, 2) - image).mean(1)[0]
-        step = slice(None, None, _COARSE_SPACING)
-        good = ((match.confidence[0, 0] > _COARSE_CONFIDENCE) & (contrast > 0.01))[step, step]
-        ends = (match.points() - match.flow, match.points())
-        here, there = (end[0, :, step, step][:, good].T.cpu().numpy() for end in ends)
-        there = map_points(np.linalg.inv(to_view), there)
-        return Pairs(map_points(to_image, here), there, np.ones(len(here), complex))
+class PlacedTile(NamedTuple):
+    image: int
+    tile: Tile
+    references: list[int]
+    """For each placement, which of the image's overlays it is of."""
+    placements: list[Placement]
 
 
-def _guide(image: Tensor, restored: Tensor) -> Tensor:
-    """The picture to place references on: the input, unless the backbone had much to repair.
+@torch.no_grad()
+def match_coarsely(
+    matcher: Matcher, restored: Tensor, overlays: Sequence[Overlay], look: Look
+) -> None:
+    """Add dense matches to the overlays of a large 1 x C x H x W image, to place its tiles by.
 
-    The least change to it can tip the choice of planes. The backbone's output changes that much
-    with its precision and its tiles.
+    They are found at a size where parallax is within a matcher's reach.
     """
-    repair = to_grey(resize(restored, size_of(image))) - to_grey(image)
-    return restored if repair.square().mean() > _MUCH_REPAIR**2 else image
+    size = size_of(restored)
+    small = scaled(size, min(math.sqrt(_COARSE_PIXELS / math.prod(size)), 0.5))
+    image, to_image = to_rgb(resize(restored, small)), resizing(small, size)
+    step = slice(_COARSE_SPACING // 2, None, _COARSE_SPACING)
+    grey = to_grey(image)
+    contrast = (F.max_pool2d(grey, 2 * _COARSE_SPACING + 1, 1, _COARSE_SPACING) - grey)[
+        ..., step, step
+    ]
+    tried = map_points(to_image, pixel_grid(small)[0, :, step, step].flatten(1).T.numpy())
+    placed = [(overlay, _place_small(overlay, to_image, small)) for overlay in overlays]
+    usable = [(overlay, placement) for overlay, placement in placed if placement]
+    for start in range(0, len(usable), _COARSE_PAIRS_AT_ONCE):
+        chunk = usable[start : start + _COARSE_PAIRS_AT_ONCE]
+        views = stack_views([[placement for _, placement in chunk]], look)
+        pairs = PairBatch(image, views.batch, image, image, image.new_full((1,), 2), **views.hints)
+        match = matcher.checked_match(pairs)
+        sure = (match.confidence[..., step, step] > _COARSE_CONFIDENCE) & (
+            contrast > _LEAST_CONTRAST
+        )
+        table = torch.cat([match.points()[..., step, step], sure], 1).flatten(2).mT.cpu().numpy()
+        for (overlay, placement), to_view, rows in zip(chunk, views.to_views, table, strict=True):
+            found, (top, left, *_) = rows[:, 2] > 0, placement.window or (0, 0)
+            matches = map_points(translation(left, top) @ np.linalg.inv(to_view), rows[found, :2])
+            overlay.tried = np.concatenate([overlay.tried, tried])
+            overlay.points = np.concatenate([overlay.points, tried[found]])
+            overlay.matches = np.concatenate([overlay.matches, matches])
 
 
-def _level_for(size: tuple[int, int], pixels: float) -> int:
-    return max(math.ceil(math.log2(math.prod(size) / pixels)), 0)
+def _place_small(overlay: Overlay, to_image: Homography, small: Size) -> Placement | None:
+    location = Location(
+        overlay.location.homography @ to_image, overlay.location.zoom * to_image[0, 0]
+    )
+    placement = place(overlay.photo, location, Region(0, 0, *small), is_part=False)
+    return placement and placement._replace(is_located=overlay.is_located)
+
+
+@dataclass
+class _Planes:
+    """The planes of one reference on one tile."""
+
+    overlay: Overlay
+    points: Points
+    """Those on the tile that have a match."""
+    laid_over: Points
+    """Their matches, brought back by the reference's own homography."""
+    corrections: list[Homography] = field(default_factory=lambda: [np.eye(3)])
+
+    @classmethod
+    def on(cls, region: Region, overlay: Overlay) -> "_Planes":
+        on_tile, back = region.holds(overlay.points), np.linalg.inv(overlay.location.homography)
+        return cls(overlay, overlay.points[on_tile], map_points(back, overlay.matches[on_tile]))
+
+    @property
+    def enough(self) -> int:
+        return max(_FEWEST_MATCHES, math.ceil(_LEAST_SHARE * len(self.points)))
+
+    def near(self, reach: float) -> NDArray[np.bool_]:
+        """Planes x points."""
+        moved = np.array([map_points(correction, self.points) for correction in self.corrections])
+        return np.linalg.norm(moved - self.laid_over, axis=2) < reach
+
+    def unexplained(self) -> tuple[Points, Points]:
+        left = ~self.near(_WITHIN_REACH).any(0)
+        return self.points[left], self.laid_over[left]
+
+    def locations(self) -> Iterator[Location]:
+        """The best first. The reference's own is preferred, so that tiles match alike."""
+        own = self.overlay.location
+        if len(self.corrections) == 1:
+            yield own
+            return
+        reached, close = self.near(_WITHIN_REACH), self.near(_TOLERANCE)
+        counts = reached.sum(1) * np.array([1] + [0.8] * (len(reached) - 1))
+        explained, found = np.zeros(len(self.points), bool), False
+        for index in np.argsort(-counts, kind="stable"):
+            new, location = ~explained, None
+            if index:
+                corrected = own.homography @ self.corrections[index]
+                location = plausible(corrected, self.points[close[index] & new], self.enough)
+            elif not found or (reached[0] & new).sum() >= self.enough:
+                location = own
+            if location:
+                explained, found = explained | reached[index], True
+                yield location
+
+
+def place_tiles(
+    work: Sequence[tuple[int, Tile]], overlays: Sequence[Sequence[Overlay]], size: Size
+) -> list[PlacedTile]:
+    """For tiles of numbered images of `size`. One that no reference can help is left out."""
+    whole, candidates = Region(0, 0, *size), []
+    for image, tile in work:
+        own = overlays[image]
+        indices = most_useful(own, tile.core) if len(own) > MOST_PER_TILE else range(len(own))
+        planes = {index: _Planes.on(tile.region, own[index]) for index in indices}
+        # Without one match on a tile, a reference has nothing to give there.
+        candidates.append(
+            {n: p for n, p in planes.items() if tile.region == whole or len(p.points)}
+        )
+    _find_further_planes([planes for each in candidates for planes in each.values()])
+    placed = [_place_tile(*job, each, whole) for job, each in zip(work, candidates, strict=True)]
+    return [one for one in placed if one.placements]
+
+
+def _find_further_planes(pending: Sequence[_Planes]) -> None:
+    for _ in range(_MOST_PLANES):
+        left = [(planes, planes.unexplained()) for planes in pending]
+        left = [(planes, rest) for planes, rest in left if len(rest[0]) >= planes.enough]
+        pending = [planes for planes, _ in left]
+        fits = fit_homographies([rest for _, rest in left], _TOLERANCE, perspective=False)
+        for planes, fit in zip(pending, fits, strict=True):
+            planes.corrections.append(fit)
+
+
+def _place_tile(
+    image: int, tile: Tile, candidates: dict[int, _Planes], whole: Region
+) -> PlacedTile:
+    ranked: list[tuple[int, int, Placement]] = []
+    for index, planes in candidates.items():
+        overlay, is_part = planes.overlay, tile.region != whole
+        for rank, location in zip(range(_MOST_PLANES), planes.locations(), strict=False):
+            is_guess = location is overlay.location and not overlay.is_located
+            if is_guess and not is_part:
+                ranked.append((rank, index, place_by_guess(overlay.photo, location, whole.size)))
+            elif placement := place(overlay.photo, location, tile.region, is_part):
+                ranked.append((rank, index, placement))
+    # Second planes get the room that the references leave.
+    kept = sorted(ranked, key=lambda entry: entry[0])[:MOST_PER_TILE]
+    return PlacedTile(image, tile, [entry[1] for entry in kept], [entry[2] for entry in kept])

@@ -10,18 +10,25 @@ from torch import Tensor, nn
 from rebair_sdk import addon_files
 from rebair_sdk.adaptation import Adaptation
 from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.checks import check_batch, check_finite, check_images, check_strength, checked_scale
+from rebair_sdk.checks import check_finite, check_images, check_strength, checked_scale
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike
 from rebair_sdk.images import ImageLike, Picture, as_picture, check_size
 from rebair_sdk.images.plain import Plain
 from rebair_sdk.matching.matcher import Matcher
+from rebair_sdk.network import Network
+from rebair_sdk.network_runner import NetworkRunner
 from rebair_sdk.photos import Look, Photo
 from rebair_sdk.pipeline import Outcome, Pipeline, unrefined
 from rebair_sdk.pixels import Size, resize, scaled, size_of, to_rgb
 from rebair_sdk.precision import DTYPES, Precision, computing_in, fastest_precision
-from rebair_sdk.references import PreparedReference, References, as_references
-from rebair_sdk.refiner.addon import Addon
+from rebair_sdk.references import (
+    References,
+    as_reference_lists,
+    as_references,
+    for_each_image,
+    is_per_image,
+)
 from rebair_sdk.result import Result
 
 _SMALLEST_SCALE = 0.25
@@ -33,16 +40,15 @@ class Restorer(nn.Module):
     def __init__(
         self,
         backbone: Backbone,
-        addon: Addon | None,
+        runner: NetworkRunner | None,
         addon_name: str,
-        matchers: Sequence[Matcher],
         adaptation: Adaptation | None,
         precision: Precision | None,
     ) -> None:
         super().__init__()
-        self.backbone, self.addon, self.addon_name = backbone, addon, addon_name
-        # In a tuple, so that they do not become submodules.
-        self.matchers = tuple(matchers)
+        self.backbone, self.addon_name = backbone, addon_name
+        # The runner is no module, so the matchers in its network do not become submodules.
+        self._runner, self.addon = runner, runner.network.addon if runner else None
         self.adaptation = adaptation
         self._asked_precision = precision
         self._settled_on: torch.device | None = None
@@ -54,8 +60,21 @@ class Restorer(nn.Module):
         return self.backbone.device
 
     @property
-    def matcher_names(self) -> tuple[str, ...]:
-        return tuple(matcher.label for matcher in self.matchers)
+    def network(self) -> Network:
+        """The matchers and the add-on, as a module of tensors alone."""
+        if self._runner is None:
+            raise RebairError("There is no network: this model was wrapped with addon=None.")
+        return self._runner.network
+
+    @property
+    def matchers(self) -> tuple[Matcher, ...]:
+        return tuple(filter(None, self.network.stage_matchers)) if self._runner else ()
+
+    @property
+    def matcher_names(self) -> tuple[str | None, ...]:
+        """For each stage. None if it has no matcher."""
+        matchers = self.network.stage_matchers if self._runner else []
+        return tuple(matcher.label if matcher else None for matcher in matchers)
 
     @property
     def precision(self) -> Precision:
@@ -71,30 +90,47 @@ class Restorer(nn.Module):
     ) -> Tensor:
         """Restore float N x C x H x W in 0..1 to float32 N x C x sH x sW, unclamped.
 
-        References have any sizes, and batch 1 (shared) or N. The result is on the image's device.
-        `strength`, from 0 to 2, multiplies what they add.
+        References have any sizes, and batch 1 (shared) or N; or they are N lists, one for each
+        image. `strength`, from 0 to 2, multiplies what they add. The result is on the image's
+        device.
         """
         check_strength(strength)
         check_images(image, "The image")
-        size, prepared = self.output_size(image, scale), self._read(references, len(image))
+        size, photos = self.output_size(image, scale), _photos(references, len(image))
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
             batch = image.to(self.device, torch.float32)
-            if not self.adaptation and not (prepared and self.addon):
-                return resize(self.backbone(batch, size), size).to(image.device)
-            # A batch is run as one, so that an add-on at rest gives the model's own numbers.
-            together = len(batch) > 1 and not self.adaptation
-            restored = resize(self.backbone(batch, size), size) if together else None
-            outputs = []
-            for index, one in enumerate(batch.split(1)):
-                photos = [reference.for_image(index) for reference in prepared]
-                known = None if restored is None else restored[index, None]
-                backbone = self._adapted(one, photos)
-                outputs.append(self._restore(backbone, one, photos, size, strength, known).image)
-            return (torch.cat(outputs) if len(outputs) > 1 else outputs[0]).to(image.device)
+            if not self.adaptation:
+                return self._restore(self.backbone, batch, photos, size, strength).image.to(
+                    image.device
+                )
+            outputs = [
+                self._restore(self._adapted(one, own), one, [own], size, strength).image
+                for one, own in zip(batch.split(1), photos, strict=True)
+            ]
+            return torch.cat(outputs).to(image.device)
 
-    def prepare(self, references: References) -> list[PreparedReference]:
-        """Read references once. Passed to later calls, they keep their keypoints too."""
-        return as_references(references)
+    def prepare(self, references: References) -> list[Any]:
+        """Read references once. Passed to later calls, they keep the work done on them too."""
+        if is_per_image(references):
+            return as_reference_lists(references, copy=True)
+        return as_references(references, copy=True)
+
+    @torch.no_grad()
+    def network_inputs(
+        self, image: Tensor, references: References, scale: float | None = None
+    ) -> tuple[Tensor, ...]:
+        """What `network` takes for the arguments of `forward`: whole images, references placed."""
+        check_images(image, "The image")
+        size, photos = self.output_size(image, scale), _photos(references, len(image))
+        if not all(photos):
+            raise RebairError("The network needs at least one reference for each image.")
+        batch = image.to(self.device, torch.float32)
+        look, restored = (
+            Look(batch.shape[1] == 1, self.device),
+            resize(self.backbone(batch, size), size),
+        )
+        pipeline = Pipeline(self.backbone, self.network, batch, size, look)
+        return pipeline.network_inputs(restored, pipeline.place(restored, photos)[0])[0]
 
     @torch.no_grad()
     def restore(
@@ -107,14 +143,15 @@ class Restorer(nn.Module):
         """Restore one picture: a path, a PIL image, an H x W x C array or a C x H x W tensor."""
         check_strength(strength)
         picture = as_picture(image)
-        size, prepared = self.output_size(picture.colour, scale), self._read(references, 1)
-        photos = [reference.for_image(0) for reference in prepared]
+        size, (named,) = self.output_size(picture.colour, scale), for_each_image(references, 1)
+        names, photos = [name for name, _ in named], [photo for _, photo in named]
         plain, profile = Plain(picture), None if picture.linear else picture.icc_profile
         colour = plain.image.to(self.device)
         backbone = self._adapted(colour, photos)
-        outcome = self._restore(backbone, colour, photos, size, strength, profile=profile)
+        outcome = self._restore(
+            backbone, colour, [photos], size, strength, profile, keeps_usage=True
+        )
         check_finite(outcome.image, f"The result of {backbone.name}")
-        names = [reference.name for reference in prepared]
         return Result.of(picture, plain, outcome, names, backbone.note)
 
     def save_addon(self, folder: PathLike, notes: Mapping[str, str] | None = None) -> None:
@@ -131,7 +168,8 @@ class Restorer(nn.Module):
             f"x{self.backbone.scale}, {self.backbone.precision})",
             "addon": f"{self.addon_name} ({weights:,} parameters)" if self.addon else None,
             "split": "features" if on_features else "image",
-            "matchers": ", ".join(self.matcher_names) or None,
+            "matchers": ", ".join(filter(None, self.matcher_names)) or None,
+            "quality": self.network.quality if self.addon else None,
             "adapt": type(self.adaptation).__name__ if self.adaptation else None,
             "precision": self.precision,
             "device": self.device,
@@ -154,6 +192,9 @@ class Restorer(nn.Module):
             self._settled_on = probe.device
             self.backbone.choose_precision()
         self.backbone.fast_precision = self.precision
+        if self._runner:
+            self._runner.release()
+            self.network.precision = self.precision
         return super()._apply(lambda tensor: tensor.to(probe.device), recurse)
 
     def output_size(self, image: Tensor, scale: float | None = None) -> Size:
@@ -162,13 +203,6 @@ class Restorer(nn.Module):
         size = scaled(size_of(image), scale)
         check_size(max(size, self.backbone.output_size(image, size), key=math.prod), "The result")
         return size
-
-    @staticmethod
-    def _read(references: References, batch: int) -> list[PreparedReference]:
-        prepared = as_references(references)
-        for reference in prepared:
-            check_batch(len(reference.photos), reference.name.capitalize(), batch)
-        return prepared
 
     def _adapted(self, image: Tensor, photos: Sequence[Photo]) -> Backbone:
         if not self.adaptation:
@@ -184,26 +218,29 @@ class Restorer(nn.Module):
     def _restore(
         self,
         backbone: Backbone,
-        image: Tensor,
-        photos: Sequence[Photo],
+        images: Tensor,
+        photos: Sequence[Sequence[Photo]],
         size: Size,
         strength: float,
-        restored: Tensor | None = None,
         profile: bytes | None = None,
+        keeps_usage: bool = False,
     ) -> Outcome:
-        if self.addon and photos:
-            look = Look(image.shape[1] == 1, self.device, profile)
-            parts = backbone, self.addon, self.matchers, self.precision
-            return Pipeline(*parts, strength, image, size).run(photos, look, restored)
-        restored = resize(backbone(image, size), size) if restored is None else restored
-        return unrefined(restored, len(photos))
+        if not (self._runner and any(photos)):
+            return unrefined(resize(backbone(images, size), size), len(photos[0]))
+        look = Look(images.shape[1] == 1, self.device, profile)
+        pipeline = Pipeline(backbone, self.network, images, size, look)
+        return pipeline.run(self._runner, photos, strength, keeps_usage)
+
+
+def _photos(references: References, batch: int) -> list[list[Photo]]:
+    return [[photo for _, photo in own] for own in for_each_image(references, batch)]
 
 
 class _OnDemand(Sequence[Tensor]):
     """References as tensors, which are too large to hold all at once."""
 
     def __init__(self, photos: Sequence[Photo], device: torch.device) -> None:
-        self._photos, self._device = sorted(photos, key=lambda photo: photo.digest), device
+        self._photos, self._device = sorted(photos, key=lambda photo: photo.order), device
 
     def __len__(self) -> int:
         return len(self._photos)
@@ -211,4 +248,4 @@ class _OnDemand(Sequence[Tensor]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return _OnDemand(self._photos[index], self._device)
-        return to_rgb(self._photos[index].pixels().to(self._device))
+        return to_rgb(self._photos[index].pixels(device=self._device))

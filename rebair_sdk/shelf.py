@@ -1,9 +1,10 @@
 """Holding any number of large pictures in a fixed amount of memory."""
 
+import mmap
 import tempfile
 import threading
 import weakref
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,37 +15,50 @@ from rebair_sdk.tiling import Region
 BYTES_IN_MEMORY = 64 * 2**20
 
 
-class Slot(NamedTuple):
+class _Place(NamedTuple):
     start: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
 
+Slot = _Place | NDArray[Any]
+
+
 class Shelf:
-    """Once it is full, it moves to a temporary file that has no name and ends with the process."""
+    """Once it is full, it goes on in a nameless temporary file that ends with the process."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY)  # noqa: SIM115
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
+        self._file: IO[bytes] | None = None
+        self._lock, self._bytes = threading.Lock(), 0
 
     def put(self, pixels: NDArray[Any]) -> Slot:
-        """`pixels` is contiguous, H x W x C."""
-        try:
-            with self._lock:
-                start = self._file.seek(0, 2)
-                self._file.write(pixels.data)
-                self._file.flush()
-        except OSError as error:
-            raise RebairError(
-                f"Cannot keep the references in {tempfile.gettempdir()}: {first_line(error)}. "
-                "Set TMPDIR to a folder with more room."
-            ) from error
-        return Slot(start, pixels.shape, pixels.dtype)
+        """`pixels` is contiguous, H x W x C, and is not changed afterwards."""
+        with self._lock:
+            self._bytes += pixels.nbytes
+            if self._bytes <= BYTES_IN_MEMORY:
+                return pixels
+            try:
+                return _Place(self._append(pixels), pixels.shape, pixels.dtype)
+            except OSError as error:
+                raise RebairError(
+                    f"Cannot keep the references in {tempfile.gettempdir()}: {first_line(error)}. "
+                    "Set TMPDIR to a folder with more room."
+                ) from error
 
     def get(self, slot: Slot, region: Region) -> NDArray[Any]:
-        rows = np.empty((region.size[0], *slot.shape[1:]), slot.dtype)
-        with self._lock:
-            self._file.seek(slot.start + region.top * rows[0].nbytes)
-            self._file.readinto(rows.data)
-        return rows[:, region.left : region.right]
+        rows, columns = slice(region.top, region.bottom), slice(region.left, region.right)
+        if not isinstance(slot, _Place):
+            return slot[rows, columns]
+        assert self._file
+        # Mapped and not read, since forked processes would share the file's position.
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return np.ndarray(slot.shape, slot.dtype, content, slot.start)[rows, columns].copy()
+
+    def _append(self, pixels: NDArray[Any]) -> int:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        start = self._file.seek(0, 2)
+        self._file.write(pixels.data)
+        self._file.flush()
+        return start

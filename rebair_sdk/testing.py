@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from rebair_sdk.adaptation import Adaptation
 from rebair_sdk.config import AddonConfig
 from rebair_sdk.images import read_photo
-from rebair_sdk.matching.geometry import inside
 from rebair_sdk.matching.matcher import Matcher, load_matcher
+from rebair_sdk.ops import inside
 from rebair_sdk.pixels import resize, scaled, size_of, with_channels
 from rebair_sdk.restorer import Restorer
 from rebair_sdk.samples import LEFT

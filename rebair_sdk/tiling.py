@@ -92,16 +92,37 @@ def tiles(size: Size, side: int, halo: int, multiple: int, work: str = "") -> It
 
     cores = list(product(spans(size[0]), spans(size[1])))
     for done, ((top, bottom), (left, right)) in enumerate(cores):
-        if work and (report := ON_TILE.get()):
-            report(work, done, len(cores))
+        if work:
+            report_progress(work, done, len(cores))
         start = max(top - halo, 0), max(left - halo, 0)
         end = min(bottom + halo, size[0]), min(right + halo, size[1])
         yield Tile(Region(top, left, bottom, right), Region(*start, *end))
 
 
+def equal_tiles(size: Size, side: int, halo: int, multiple: int) -> list[Tile]:
+    """`tiles`, with the regions grown inwards to one size, so that they stack."""
+    found = list(tiles(size, side, halo, multiple))
+    largest = (max(tile.region.size[axis] for tile in found) for axis in (0, 1))
+    height, width = (n + (whole - n) % multiple for n, whole in zip(largest, size, strict=True))
+
+    def grown(region: Region) -> Region:
+        top, left = min(region.top, size[0] - height), min(region.left, size[1] - width)
+        return Region(top, left, top + height, left + width)
+
+    return [Tile(core, grown(region)) for core, region in found]
+
+
+def report_progress(work: str, done: int, total: int) -> None:
+    if report := ON_TILE.get():
+        report(work, done, total)
+
+
 def add_blended(total: Tensor, part: Tensor, tile: Tile, feather: int) -> None:
     """Add a tile's `part`, faded over `feather` pixels each side of a join. Fades sum to 1."""
     core, region = tile
+    if core == region:
+        region.of(total).add_(part)
+        return
 
     def fade(axis: int) -> Tensor:
         at = torch.arange(region[axis], region[axis + 2], device=part.device) + 0.5

@@ -3,22 +3,27 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 
 from rebair_sdk import addon_files
 from rebair_sdk.adaptation import Adaptation, load_adaptation
 from rebair_sdk.backbones.loading import load_backbone
-from rebair_sdk.config import AddonConfig, Role
+from rebair_sdk.config import AddonConfig, Role, StageConfig
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike
 from rebair_sdk.matching.matcher import Matcher, load_matcher
+from rebair_sdk.network import Network, Quality
+from rebair_sdk.network_runner import NetworkRunner
 from rebair_sdk.precision import DTYPES, Precision
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.restorer import Restorer
 
 MatcherChoice = str | Matcher
+
+_MATCHERS = {"rough": "coarse", "robust": "ccn", "precise": "flow"}
+"""Of a new add-on."""
 
 
 def wrap(
@@ -26,11 +31,13 @@ def wrap(
     *,
     addon: PathLike | AddonConfig | None = "auto",
     split: str = "auto",
-    matchers: MatcherChoice | Sequence[MatcherChoice] | None = None,
+    matchers: MatcherChoice | Sequence[MatcherChoice | None] | None = None,
     adapt: str | Adaptation | None = None,
     precision: Precision | Literal["auto"] = "auto",
     device: str | torch.device = "auto",
     tile: int | Literal["auto"] | None = "auto",
+    quality: Quality = "best",
+    compile: bool = False,
     plugin: str | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Restorer:
@@ -44,12 +51,15 @@ def wrap(
             or the name of the model's last layer. The last two give a saved image-space add-on
             feature paths to train. "auto" leaves a saved add-on as it is, and gives a new one the
             features if a plugin knows them.
-        matchers: Names or objects. Each replaces the add-on's matcher of the same role.
+        matchers: Names or objects. Each replaces the add-on's matcher of the same role. Or give
+            one for each stage, with None for a stage that is to go on from the one before.
         adapt: A test-time adaptation, by name or as an object.
         precision: "auto" takes the fastest type that is safe for the device and the model.
         device: "auto" leaves a live module where it is, and puts a file on CUDA if there is one.
         tile: The side of the model's tiles, in pixels of its input, or None for no tiles. "auto"
             cuts up only inputs that would need gigabytes.
+        quality: "fast" stops after the add-on's first stage.
+        compile: Run the network through `torch.compile`, anew for each size of image.
         plugin: Settles a tie between plugins that claim the model.
         settings: For the plugin: what a checkpoint does not record, such as EDSR's `res_scale`.
     """
@@ -57,7 +67,8 @@ def wrap(
         raise RebairError(f"The precision must be auto, {', '.join(DTYPES)}, not {precision!r}.")
     if tile not in ("auto", None) and not (isinstance(tile, int) and tile >= 16):
         raise RebairError(f"The tile must be auto, none or at least 16 pixels, not {tile!r}.")
-    shipped = addon_files.read_manifest(addon_files.SHIPPED)
+    if quality not in get_args(Quality):
+        raise RebairError(f"The quality must be best or fast, not {quality!r}.")
     saved, folder = None, None
     if isinstance(addon, str | os.PathLike):
         folder = addon_files.SHIPPED if addon == "auto" else Path(addon).expanduser()
@@ -67,59 +78,61 @@ def wrap(
     backbone = load_backbone(model, split, plugin, settings, device)
     backbone.tile = tile
 
-    network, name, defaults = None, "new", _by_role(shipped)
+    stages, name = None, "new"
     if saved and folder:
         if addon != "auto":
             addon_files.check_fit(folder, saved, backbone)
         if saved.split == "features":
             backbone.require_features(saved.layer, saved.feature_channels, f"The add-on {folder}")
-        network, name = (
-            addon_files.read_addon(folder, saved),
-            "shipped" if addon == "auto" else str(folder),
-        )
+        stages = addon_files.read_addon(folder, saved)
+        name = "shipped" if addon == "auto" else str(folder)
         if saved.split == "image" and split not in ("auto", "image"):
-            network = network.with_features(backbone.feature_channels)
+            stages = stages.with_features(backbone.feature_channels)
     elif isinstance(addon, AddonConfig):
-        network = Addon(addon, backbone.feature_channels if backbone.spec.split else None)
+        stages = Addon(addon, backbone.feature_channels if backbone.spec.split else None)
 
-    roles = [stage.role for stage in network.config.stages] if network else []
-    names = saved.matchers if saved else [defaults[role] for role in roles]
-    chosen = _choose_matchers(matchers or (), roles, names) if network else []
+    runner = None
+    if stages:
+        defaults = saved.matchers if saved else _default_matchers(stages.config)
+        roles = [stage.role for stage in stages.config.stages]
+        network = Network(stages, _choose_matchers(matchers or (), roles, defaults), quality)
+        runner = NetworkRunner(network, compile)
     return Restorer(
-        backbone,
-        network,
-        name,
-        chosen,
-        _adaptation(adapt),
-        None if precision == "auto" else precision,
+        backbone, runner, name, _adaptation(adapt), None if precision == "auto" else precision
     )
 
 
-def _by_role(manifest: addon_files.Manifest) -> dict[Role, str]:
-    return {
-        stage.role: name
-        for stage, name in zip(manifest.addon.stages, manifest.matchers, strict=True)
-    }
+def _default_matchers(config: AddonConfig) -> list[str | None]:
+    """A stage that aligns for itself needs a rough flow, and only if it is the first."""
+    return [
+        _MATCHERS[stage.role]
+        if isinstance(stage, StageConfig)
+        else (None if index else _MATCHERS["rough"])
+        for index, stage in enumerate(config.stages)
+    ]
 
 
 def _choose_matchers(
-    choices: MatcherChoice | Sequence[MatcherChoice], roles: Sequence[Role], defaults: Sequence[str]
-) -> list[Matcher]:
-    """One for each stage. Choices go to the stages of their role, or in order if roles repeat."""
-    given = [
-        _as_matcher(choice)
-        for choice in ([choices] if isinstance(choices, str | Matcher) else choices)
-    ]
-    by_role = {matcher.role: matcher for matcher in given}
+    choices: MatcherChoice | Sequence[MatcherChoice | None],
+    roles: Sequence[Role],
+    defaults: Sequence[str | None],
+) -> list[Matcher | None]:
+    """One for each stage. Choices go to the stages of their role, or else in order."""
+    listed = (
+        choices if isinstance(choices, Sequence) and not isinstance(choices, str) else [choices]
+    )
+    given = [None if choice is None else _as_matcher(choice) for choice in listed]
+    by_role = {matcher.role: matcher for matcher in given if matcher}
     if len(by_role) == len(given) and by_role.keys() <= set(roles):
         return [
-            by_role.get(role) or _as_matcher(name)
+            by_role.get(role) or (_as_matcher(name) if name else None)
             for role, name in zip(roles, defaults, strict=True)
         ]
-    if len(given) != len(roles):
+    if len(given) != len(roles) or not given[0]:
+        labels = ", ".join(matcher.label if matcher else "None" for matcher in given)
         raise RebairError(
-            f"The matchers {', '.join(m.label for m in given)} do not fit the add-on's stages "
-            f"({', '.join(roles)}): give at most one of each role, or one for each stage."
+            f"The matchers {labels} do not fit the add-on's stages ({', '.join(roles)}): give at "
+            "most one of each role, or one for each stage. Only a later stage can have None."
         )
     return given
 

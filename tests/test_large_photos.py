@@ -1,5 +1,8 @@
 """Tiles, and many or large references."""
 
+import multiprocessing
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +17,6 @@ from rebair_sdk import (
     photos,
     pipeline,
     pixel_grid,
-    placement,
     project,
     psnr,
     resize,
@@ -23,8 +25,9 @@ from rebair_sdk import (
     size_of,
     wrap,
 )
-from rebair_sdk.images import read_photo, read_picture
+from rebair_sdk.images import read_photo
 from rebair_sdk.matching.geometry import translation
+from rebair_sdk.matching.localization import locate
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.samples import LEFT, RIGHT
 from rebair_sdk.testing import photo
@@ -87,13 +90,12 @@ def test_a_close_up_of_a_twentieth_of_a_small_photo_is_used(restorer, centre):
     assert after < before / 2
 
 
-def test_tiles_lose_nothing_and_show_no_joins(restorer, monkeypatch):
-    """They may gain, since each is placed on its own."""
+def test_tiles_neither_lose_nor_gain_and_show_no_joins(restorer, monkeypatch):
     target = read_photo(LEFT)[..., :496, :736]
     whole = restorer.restore(reduced(target), [RIGHT])
     monkeypatch.setattr(pipeline, "TILE_SIDE", 368)
     tiled = restorer.restore(reduced(target), [RIGHT])
-    assert psnr(tiled.image, target) > psnr(whole.image, target) - 0.05
+    assert psnr(tiled.image, target) == pytest.approx(psnr(whole.image, target), abs=0.05)
     assert tiled.references[0].share == pytest.approx(whole.references[0].share, abs=0.03)
     joins = torch.zeros(size_of(target), dtype=torch.bool)
     joins[248:264], joins[:, 360:376] = True, True
@@ -114,7 +116,6 @@ def test_each_tile_finds_its_detail_anywhere_in_the_reference(restorer, monkeypa
     target = read_photo(LEFT)[..., 100:340, :720]
     shuffled = torch.cat(target.split(240, 3)[::-1], 2)
     monkeypatch.setattr(pipeline, "TILE_SIDE", 240)
-    monkeypatch.setattr(placement, "_WHOLE_VIEW_PIXELS", 0)
     result = restorer.restore(reduced(target), [shuffled])
     for part in zip(
         *(i.split(240, 3) for i in (result.image, result.backbone_image, target)), strict=True
@@ -133,9 +134,48 @@ def test_each_plane_of_a_scene_is_matched(restorer):
 
 
 def place(image, restored):
-    views, look = [photos.Photo(read_picture(RIGHT))], photos.Look(False, torch.device("cpu"))
-    survey = placement.Survey(views, image, restored, look, Shift(), "fp32")
-    return survey.place_whole(0).homography
+    """By keypoints."""
+    overlay = locate(Shift().search, image, restored, [[photos.Photo(read_photo(RIGHT))]])[0][0]
+    return overlay.location.homography if overlay.is_located else None
+
+
+def test_a_near_object_gets_a_plane_of_its_own(restorer):
+    """It has moved too far against the wall for one homography."""
+    scene = read_photo(LEFT)
+    target, reference = scene[..., :320, :720].clone(), scene[..., 6:326, 10:730].clone()
+    near, thing = Region(80, 60, 240, 260), photo(160, 200).flip(2)
+    near.of(target).copy_(thing)
+    Region(90, 400, 250, 600).of(reference).copy_(thing)
+    result = restorer.restore(reduced(target), [reference])
+    after, before = (
+        psnr(near.of(i), near.of(target)) for i in (result.image, result.backbone_image)
+    )
+    assert after > before + 4
+
+
+def test_a_tile_is_not_matched_with_a_reference_that_has_nothing_for_it(monkeypatch):
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 240)
+    target, restorer, pairs = read_photo(LEFT)[..., 100:340, :720], wrap("tiny-edsr-x4"), []
+    restorer.network.register_forward_pre_hook(lambda _, given: pairs.append(len(given[3])))
+    references = [
+        target[..., :180],
+        target[..., 540:],
+        resize(torch.rand(1, 3, 60, 90), (240, 360)),
+    ]
+    result = restorer.restore(reduced(target), references)
+    assert [use.matched for use in result.references] == [True, True, False]
+    assert sum(pairs) == 2
+
+
+def test_how_many_tiles_go_at_once_changes_nothing(monkeypatch):
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 112)
+    (image, _, reference), calls = stereo_pair(), []
+    restorer = wrap("tiny-edsr-x4", precision="fp32", device="cpu")
+    restorer.network.register_forward_pre_hook(lambda _, given: calls.append(len(given[0])))
+    together = restorer(image, [reference])
+    monkeypatch.setattr(pipeline, "_PIXELS_AT_ONCE", (1, 1))
+    assert (restorer(image, [reference]) - together).abs().mean() < 1e-5
+    assert calls == [4, 1, 1, 1, 1]
 
 
 def test_a_backbones_rounding_does_not_move_a_reference():
@@ -156,7 +196,9 @@ def test_of_many_references_only_a_few_are_matched_and_the_right_one_is_among_th
     monkeypatch.setattr(shelf, "BYTES_IN_MEMORY", 100_000)
     monkeypatch.setattr(photos, "_VIEW_PIXELS_KEPT", 20_000)
     (image, target, reference), restorer, seen = stereo_pair(), wrap("tiny-edsr-x4"), []
-    restorer.addon.stages[0].register_forward_pre_hook(lambda _, given: seen.append(len(given[3])))
+    restorer.addon.stages[0].register_forward_pre_hook(
+        lambda _, given: seen.append(len(given[3].pixels))
+    )
     strangers = [resize(torch.rand(1, 3, 30, 30), (90, 90)) for _ in range(30)]
     result = restorer.restore(image, [*strangers[:20], reference, *strangers[20:]])
     assert seen == [choice.MOST_PER_TILE]
@@ -174,6 +216,23 @@ def test_prepared_references_outlive_their_files(restorer, tmp_path, monkeypatch
     assert torch.equal(restorer(image, prepared), restorer(image, [reference]))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_forked_workers_read_shelved_references_side_by_side(monkeypatch):
+    monkeypatch.setattr(shelf, "BYTES_IN_MEMORY", 0)
+    store, whole = shelf.Shelf(), Region(0, 0, 64, 64)
+    slots = [store.put(np.full((64, 64, 3), value, np.uint8)) for value in range(4)]
+
+    def read(value):
+        sys.exit(any((store.get(slots[value], whole) != value).any() for _ in range(2000)))
+
+    workers = [multiprocessing.get_context("fork").Process(target=read, args=[n]) for n in range(4)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * 4
+
+
 def test_the_addons_tiles_shrink_when_memory_runs_out(monkeypatch):
     (image, target, reference), restorer = stereo_pair(), wrap("tiny-edsr-x4")
 
@@ -188,8 +247,8 @@ def test_the_addons_tiles_shrink_when_memory_runs_out(monkeypatch):
 def test_an_addon_that_overflows_runs_again_in_float32(monkeypatch):
     forward, arguments = Addon.forward, (photo(12, 12), [photo(48, 48)])
 
-    def overflowing(self, draft, find_sources, precision):
-        refined = forward(self, draft, find_sources, precision)
+    def overflowing(self, draft, find_matches, precision, only):
+        refined = forward(self, draft, find_matches, precision, only)
         return refined._replace(image=refined.image / (precision == "fp32"))
 
     monkeypatch.setattr(Addon, "forward", overflowing)

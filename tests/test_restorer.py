@@ -103,7 +103,7 @@ def test_the_order_of_references_does_not_matter(device):
     )
     references = [reference, target[..., 9:, 30:], photo(50, 80)]
     first, *others = (restorer(image, list(order)) for order in itertools.permutations(references))
-    assert max((other - first).abs().max() for other in others) < 1e-4
+    assert all(torch.equal(other, first) for other in others)
 
 
 def test_references_are_shared_by_a_batch_or_given_for_each_image(restorer):
@@ -113,6 +113,34 @@ def test_references_are_shared_by_a_batch_or_given_for_each_image(restorer):
     for index in range(2):
         alone = restorer(images[index, None], [own[index, None], target[..., :80, :80]])
         assert (output[index] - alone).abs().mean() < 5e-4
+
+
+def test_each_image_of_a_batch_may_bring_its_own_list(device):
+    restorer = wrap("tiny-edsr-x4", precision="fp32", device=device)
+    image, target, reference = stereo_pair()
+    images = torch.cat([image, image.flip(3), image.flip(2)])
+    lists = [[reference, target[..., :80, :80]], [], [reference.flip(2)]]
+    output = restorer(images, lists)
+    for one, own, result in zip(images.split(1), lists, output, strict=True):
+        assert (result - restorer(one, own)).abs().mean() < 1e-5
+    assert torch.equal(restorer(images, restorer.prepare(lists)), output)
+
+
+def test_fast_quality_stops_after_the_first_stage(restorer):
+    (image, target, reference), fast = stereo_pair(), wrap("tiny-edsr-x4", quality="fast")
+    fast.addon.stages[1].register_forward_pre_hook(lambda *_: pytest.fail("stage 2 ran"))
+    bare, quick = psnr(restorer(image), target), psnr(fast(image, [reference]), target)
+    assert quick - bare > 0.85 * (psnr(restorer(image, [reference]), target) - bare)
+
+
+@pytest.mark.parametrize(
+    "matchers", ["ccn", "flow", ("flow", None), ("coarse", "ccn"), ("ccn", "flow")], ids=str
+)
+def test_any_matcher_feeds_either_stage_of_the_shipped_addon(restorer, matchers):
+    image, target, reference = stereo_pair()
+    bare, usual = (psnr(restorer(image, given), target) for given in ([], [reference]))
+    other = psnr(wrap("tiny-edsr-x4", matchers=matchers)(image, [reference]), target)
+    assert other - bare > 0.85 * (usual - bare)
 
 
 def test_prepared_references_give_the_same_result_every_time(restorer):
@@ -205,7 +233,7 @@ def test_a_restorer_can_be_copied(restorer):
 
 def test_repr_shows_what_auto_chose():
     text = repr(wrap("tiny-edsr-x4", device="cpu"))
-    for part in ("tiny-edsr-x4", "addon=shipped", "split=image", "ccn, flow", "device=cpu"):
+    for part in ("tiny-edsr-x4", "addon=shipped", "split=image", "matchers=coarse", "device=cpu"):
         assert part in text
     assert "auto" not in text
 
@@ -271,6 +299,12 @@ def test_an_adaptation_supplies_the_backbone(restorer):
         ((torch.rand(3, 3, 8, 8), [torch.rand(2, 3, 8, 8)]), "batch of 2"),
         ((torch.rand(1, 3, 8, 8), [torch.rand(20, 20, 3)]), "C x H x W"),
         ((torch.rand(1, 3, 8, 8), [None]), "not an image"),
+        (
+            (torch.rand(2, 3, 8, 8), [[torch.rand(3, 8, 8)]]),
+            "1 lists of references for a batch of 2",
+        ),
+        ((torch.rand(1, 3, 8, 8), [torch.rand(3, 8, 8) * 255]), "Reference 1 .*divide it by 255"),
+        ((torch.rand(1, 3, 8, 8), [torch.rand(3, 8, 8) / 0]), "Reference 1 .*not finite"),
         ((torch.rand(1, 3, 8, 8), 3), "list of images"),
         ((torch.rand(1, 3, 8, 8), None, 0), "scale must be"),
         ((torch.rand(1, 3, 600, 600), None, 32), "limit"),
@@ -290,6 +324,9 @@ def test_bad_calls_are_explained(restorer, arguments, message):
         ({"addon": 3}, "addon= is"),
         ({"matchers": ["sift"]}, "no matcher 'sift'.*ccn, .*flow"),
         ({"matchers": ["flow"] * 3}, "do not fit"),
+        ({"matchers": 3}, "int is not a Matcher"),
+        ({"matchers": [None, "flow"]}, "Only a later stage"),
+        ({"quality": "good"}, "quality must be"),
         ({"adapt": "magic"}, "no adaptation 'magic'"),
         ({"plugin": "nobody"}, "no plugin 'nobody'"),
         ({"settings": {"colour": 1}}, "colour"),

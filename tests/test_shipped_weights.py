@@ -41,7 +41,7 @@ def test_gain(shared, backbone, part, floor):
 def test_weights_are_fp16_small_and_have_a_card():
     root = Path(__file__).parents[1]
     files = [*root.glob("rebair_sdk/**/*.safetensors"), *root.glob("plugins/**/*.safetensors")]
-    assert 0 < sum(path.stat().st_size for path in files) <= 20e6
+    assert 0 < sum(path.stat().st_size for path in files) <= 30e6
     for path in files:
         assert {weight.dtype for weight in load_file(path).values()} == {torch.float16}
         assert "examples/recipes/" in (path.parent / "README.md").read_text()

@@ -11,13 +11,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from helpers import PaddedNet, Shift, small_addon
-from rebair_sdk import TrainConfig, load_adaptation, train, wrap
+from helpers import PaddedNet, Shift, small_addon, stereo_pair
+from rebair_sdk import TrainConfig, load_adaptation, psnr, resize, train, wrap
 from rebair_sdk.samples import LEFT
 from rebair_sdk.testing import photo
 
-STORED = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/*/config.json"))
-STATES = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/*/state.safetensors"))
+FOLDER = Path(__file__).parent / "stored"
+STORED = sorted(path.parent for path in FOLDER.glob("*/*/training.safetensors"))
+STATES = sorted(path.parent for path in FOLDER.glob("*/*/state.safetensors"))
 ADDONS = {"pixels": ("pixels",), "features": ("post", "pre")}
 
 
@@ -49,6 +50,15 @@ def test_a_stored_addon_gives_its_output_and_its_run_resumes(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / folder.name)
     assert train_in(copy, tmp_path, steps=4).done == 4
     assert load_file(copy / "training.safetensors")["optimizer1/0.step"] == 4
+
+
+def test_the_addon_that_was_shipped_in_format_1_gives_its_output_and_still_gains():
+    folder, image = FOLDER / "1/general", resize(photo(50, 50)[..., 1:49, 1:49], (12, 12))
+    fixed = wrap("tiny-edsr-x4", addon=folder, matchers=[Shift(), Shift()], precision="fp32")
+    expected = load_file(folder / "output.safetensors")["output"]
+    torch.testing.assert_close(fixed(image, [photo(52, 52), photo(50, 56, 1)]), expected)
+    (image, target, reference), restorer = stereo_pair(), wrap("tiny-edsr-x4", addon=folder)
+    assert psnr(restorer(image, [reference]), target) > psnr(restorer(image), target) + 2
 
 
 def adapting(**options):

@@ -18,10 +18,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rebair_ccn.network import STRIDE, Branch
-from rebair_sdk import pixel_grid, project, sample
+from rebair_sdk import inside, pixel_grid, project, sample
 from rebair_sdk.files import atomic_write, write_bytes
 from rebair_sdk.images import read_picture
-from rebair_sdk.matching.geometry import inside
 from rebair_sdk.pixels import pad_to, resize, size_of, to_bytes, to_rgb
 from rebair_sdk.precision import computing_in, fastest_precision
 from rebair_sdk.scenes import find_scenes

@@ -10,19 +10,24 @@ from torch.nn import functional as F
 from rebair_ccn.network import STRIDE, Branch, load_branches
 from rebair_ccn.search import best_patches, unit_cells
 from rebair_sdk import (
-    Canvas,
     Hint,
     Match,
     Matcher,
+    PairBatch,
     Size,
+    SubpixelAligner,
     inside,
     pixel_grid,
+    project,
     reduce,
     sample,
     size_of,
 )
+from rebair_sdk.ops import neighbours
 
 WEIGHTS = Path(__file__).parent / "weights" / "ccn.safetensors"
+_MARGIN_CELLS = 16
+"""In pixels of the input: how far beyond the image the reference is searched."""
 
 
 def _shrink(scale: int) -> int:
@@ -61,6 +66,7 @@ class CcnMatcher(Matcher):
         # with the shipped weights, so others see the reference as they were trained to.
         self.softens = weights is None
         self.for_image, self.for_reference = load_branches(weights or WEIGHTS)
+        self.aligner = SubpixelAligner()
 
     def prepare_image(self, image: Tensor, scale: int) -> _Picture:
         return _Picture(image, scale if self.softens else 1, self.for_image)
@@ -69,20 +75,27 @@ class CcnMatcher(Matcher):
         return _Picture(reference, scale if self.softens else 1, self.for_reference)
 
     def match(self, image: _Picture, reference: _Picture, hint: Hint) -> Match:
-        canvas = Canvas(image.pixels, reference.pixels, hint)
-        step = _shrink(image.scale) * STRIDE
+        """To the nearest cell of the features."""
+        size, device = size_of(image.pixels), image.pixels.device
+        step, margin = _shrink(image.scale) * STRIDE, 0
         if hint.homography is None:
             found, _ = best_patches(image.features, reference.features)
         else:
             # VGG features change with angle and size, so they are taken after the homography.
-            points = canvas.reference_points(
-                _positions(canvas.size, image.scale, image.pixels.device)
-            )
-            exists = F.pad(
-                inside(points, size_of(reference.pixels))[0, :, ::STRIDE, ::STRIDE], (1, 1, 1, 1)
-            )
-            features = reference.features_at(points) * exists
-            found, _ = best_patches(image.features, features, reach=2 * canvas.margin // step)
-        shifts = (found[None] - pixel_grid(size_of(found), found.device)) * step
-        offsets = canvas.median(canvas.offsets_from_blocks(shifts - canvas.margin, step), 5)
-        return canvas.to_match(canvas.polish(canvas.polish(offsets, 2, rough=True), 2))
+            margin = _MARGIN_CELLS * max(hint.scale, 4)
+            canvas = size[0] + 2 * margin, size[1] + 2 * margin
+            points = project(hint.homography, _positions(canvas, image.scale, device) - margin)
+            exists = inside(points, size_of(reference.pixels))[0, :, ::STRIDE, ::STRIDE]
+            features = reference.features_at(points) * F.pad(exists, (1, 1, 1, 1))
+            found, _ = best_patches(image.features, features, reach=2 * margin // step)
+        shifts = (found[None] - pixel_grid(size_of(found), device)) * step - margin
+        # A median, against lone outliers.
+        shifts = neighbours(shifts, 3).sort(2).values[:, :, 4]
+        flow = F.interpolate(shifts, scale_factor=step)[..., : size[0], : size[1]]
+        if hint.homography is not None:
+            grid = pixel_grid(size, device)
+            flow = project(hint.homography, grid + flow) - grid
+        return Match(flow, torch.ones_like(flow[:, :1]))
+
+    def match_batch(self, pairs: PairBatch) -> Match:
+        return self.aligner(pairs, super().match_batch(pairs))

@@ -1,4 +1,4 @@
-"""A precise matcher built on classical optical flow."""
+"""Learned optical flow: a coarse matcher, and a precise one that starts from it."""
 
 from __future__ import annotations
 
@@ -10,12 +10,21 @@ if TYPE_CHECKING:
     from rebair_sdk import Matcher
 
 
-def _load() -> Matcher:
-    from rebair_flow.matcher import FlowMatcher
+def _load_coarse() -> Matcher:
+    from rebair_flow.coarse import CoarseMatcher
+
+    return CoarseMatcher()
+
+
+def _load_flow() -> Matcher:
+    from rebair_flow.precise import FlowMatcher
 
     return FlowMatcher()
 
 
 @hookimpl
 def rebair_matchers() -> list[Offer[Matcher]]:
-    return [Offer("flow", "precise; optical flow and a learned aligner, shipped", _load)]
+    return [
+        Offer("coarse", "robust; learned flow for cells of 8 pixels, shipped", _load_coarse),
+        Offer("flow", "precise; coarse, then the learned aligner, shipped", _load_flow),
+    ]

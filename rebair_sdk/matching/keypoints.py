@@ -42,11 +42,9 @@ class Pairs(NamedTuple):
 
 
 def find_keypoints(image: Tensor, size: Size | None = None) -> Keypoints:
-    """SIFT on 1 x C x H x W in 0..1, at about half size: degraded images have no finer ones.
-
-    With `size`, they are those of the image resized to that.
-    """
+    """SIFT on 1 x C x H x W in 0..1. With `size`, they are those of the image resized to that."""
     size = size or size_of(image)
+    # At about half size: degraded images have no finer ones.
     side = float(min(max(size), np.clip(max(size) / 2, *_SIDES)))
     small = to_grey(resize(image, scaled(size, side / max(size))))
     sift = cv2.SIFT.create(contrastThreshold=0.015, enable_precise_upscale=True)

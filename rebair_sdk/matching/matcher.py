@@ -1,21 +1,27 @@
 """The interface of matchers."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rebair_sdk import registry
-from rebair_sdk.checks import check_images
+from rebair_sdk.checks import check_images, checked_scale
 from rebair_sdk.config import Role
 from rebair_sdk.errors import RebairError
-from rebair_sdk.matching.geometry import Homography, inside, pixel_grid, translation
-from rebair_sdk.matching.keypoints import find_keypoints
-from rebair_sdk.matching.locate import locate
-from rebair_sdk.pixels import Size, size_of, to_rgb
+from rebair_sdk.matching.batch import ReferenceBatch
+from rebair_sdk.matching.geometry import Homography, translation
+from rebair_sdk.matching.localization import Correspondences, locate
+from rebair_sdk.ops import inside, pixel_grid
+from rebair_sdk.photos import Photo
+from rebair_sdk.pixels import Size, cell_size, reduce, size_of, to_rgb
 from rebair_sdk.tiling import Region
+
+_NOWHERE = -1e5
 
 
 class Match(NamedTuple):
@@ -28,11 +34,14 @@ class Match(NamedTuple):
         """N x 2 x H x W: p + flow(p)."""
         return self.flow + pixel_grid(size_of(self.flow), self.flow.device)
 
-    def within(self, reference: Size) -> "Match":
-        """In float32, and without confidence in anything that is off a reference of this size."""
-        flow = self.flow.float().nan_to_num(-1e5, -1e5, -1e5)
-        valid = inside(Match(flow, self.confidence).points(), reference)
-        return Match(flow, self.confidence.float().nan_to_num(0).clamp(0, 1) * valid)
+    def within(self, reference: Size | ReferenceBatch) -> "Match":
+        """In float32, and without confidence in anything off the references, or off this size."""
+        finite = self._replace(flow=self.flow.float().nan_to_num(_NOWHERE, _NOWHERE, _NOWHERE))
+        if isinstance(reference, ReferenceBatch):
+            valid = reference.holds(finite.points())
+        else:
+            valid = inside(finite.points(), reference)
+        return Match(finite.flow, self.confidence.float().nan_to_num(0).clamp(0, 1) * valid)
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,7 @@ class Hint:
     scale: int = 1
     """The image was enlarged about this many times: its finer detail is only a guess."""
     homography: Homography | None = None
-    """Roughly where the image's pixels lie in the reference, if keypoints could tell."""
+    """Roughly where the image's pixels lie in the reference, if that could be told."""
     previous: Match | None = None
     """The match of the stage before."""
     cells: Tensor | None = None
@@ -55,17 +64,39 @@ class Hint:
     """1 x 3 x H x W: the input with all its damage, enlarged."""
 
 
-class Matcher(nn.Module, ABC):
-    """Implement `match`. Work that does not depend on the pair goes in the `prepare_` methods.
+class PairBatch(NamedTuple):
+    """N images, and R references to match them in."""
 
-    The image that they get may be one region of a larger one, with the hint saying where it lies.
-    A matcher keeps no state between calls, and is never trained.
+    images: Tensor
+    """N x 3 x H x W in 0..1."""
+    references: ReferenceBatch
+    restored: Tensor
+    """N x 3 x H x W: the backbone's output."""
+    observed: Tensor
+    """N x 3 x H x W: the input with all its damage, enlarged."""
+    scale: Tensor
+    """N: how many times it was enlarged."""
+    previous: Match | None = None
+    """The R matches of the stage before."""
+    partial: bool = False
+    """The images are regions of larger ones."""
+    located: Sequence[bool] = ()
+    """For each reference, whether its homography is more than a guess. By default all are."""
+    caches: Sequence[dict[Any, Any]] = ()
+    """For each reference, a place that keeps what `prepare_reference` made of it."""
+
+
+class Matcher(nn.Module):
+    """Implement `match` for one pair at a time, or `match_batch` for all at once.
+
+    The images may be regions of larger ones. A matcher keeps no state between calls, and is never
+    trained.
     """
 
     role: ClassVar[Role]
     """`robust` copes with large changes of view; `precise` is right to a fraction of a pixel."""
-    tries_again: ClassVar[bool] = False
-    """Whether it is worth running again with another homography or scale in the hint."""
+    capturable: ClassVar[bool] = False
+    """`match_batch` is torch calls alone and never waits for the device, as a CUDA graph needs."""
     name, options = "", ""
     """What it was loaded as, for saved add-ons and training runs to record."""
 
@@ -78,16 +109,56 @@ class Matcher(nn.Module, ABC):
         return image
 
     def prepare_reference(self, reference: Tensor, scale: int) -> Any:
-        """Called once for all images and regions, with 1 x 3 x h x w in 0..1."""
+        """Called once for all images, with 1 x 3 x h x w in 0..1."""
         return reference
 
-    @abstractmethod
     def match(self, image: Any, reference: Any, hint: Hint) -> Match:
         """Match what the two methods above returned. The result has the image's size, and N = 1."""
+        raise RebairError(f"{type(self).__name__} implements neither match nor match_batch.")
+
+    def match_batch(self, pairs: PairBatch) -> Match:
+        """One match for each reference, of the images' size. By default, from `match`."""
+        references, scale = pairs.references, cell_size(float(pairs.scale[0]))
+        homographies = np.array(references.homographies.tolist())
+        cells, matches = reduce(pairs.restored, scale), []
+        prepared = cache(lambda owner: self.prepare_image(pairs.images[owner, None], scale))
+        owned = zip(references.owners.tolist(), references.unpadded(), strict=True)
+        for index, (owner, reference) in enumerate(owned):
+            kept = pairs.caches[index] if pairs.caches else {}
+            if (self, scale) not in kept:
+                # A copy, or the cache would keep the whole batch alive.
+                kept[self, scale] = self.prepare_reference(reference.clone(), scale)
+            hint = Hint(
+                scale,
+                homographies[index] if not pairs.located or pairs.located[index] else None,
+                pairs.previous and Match(*(part[index, None] for part in pairs.previous)),
+                cells[owner, None],
+                pairs.partial,
+                pairs.restored[owner, None],
+                pairs.observed[owner, None],
+            )
+            matches.append(self.match(prepared(owner), kept[self, scale], hint))
+            self._check_shapes(matches[-1], 1, pairs.images)
+        return Match(*(torch.cat(parts) for parts in zip(*matches, strict=True)))
+
+    def search(self, images: Tensor, references: Tensor, owners: Tensor) -> Correspondences | None:
+        """Look for N images anywhere in R references, to place those. None leaves it to keypoints.
+
+        Both are thumbnails, 3 x S x S in 0..1 and padded with grey. `owners`, R integers, says
+        which image each reference belongs to.
+        """
+        return None
+
+    @torch.no_grad()
+    def checked_match(self, pairs: PairBatch) -> Match:
+        """`match_batch`, held to the contract."""
+        match = self.match_batch(pairs)
+        self._check_shapes(match, len(pairs.references.owners), pairs.images)
+        return match.within(pairs.references)
 
     @torch.no_grad()
     def forward(
-        self, image: Tensor, reference: Tensor, region: Region | None = None, scale: int = 1
+        self, image: Tensor, reference: Tensor, region: Region | None = None, scale: float = 1
     ) -> Match:
         """Match N x C x H x W in a reference of any size, with batch 1 or N, both in 0..1.
 
@@ -103,23 +174,27 @@ class Matcher(nn.Module, ABC):
             or 0 in region.size
         ):
             raise RebairError(f"{region} is not a part of an image of {whole.size} pixels.")
-        images, references = to_rgb(image.float()).split(1), to_rgb(reference.float()).split(1)
-        prepared = [(self.prepare_reference(r, scale), find_keypoints(r)) for r in references]
-        matches = []
-        for index, one in enumerate(images):
-            target, keypoints = prepared[index % len(prepared)]
-            location = locate(find_keypoints(one), keypoints)
-            homography = (
-                location.homography @ translation(region.left, region.top) if location else None
-            )
-            match = self.match(
-                self.prepare_image(region.of(one), scale),
-                target,
-                Hint(scale, homography, partial=region != whole),
-            )
-            matches.append(match.within(size_of(reference)))
-        flow, confidence = (torch.cat(parts) for parts in zip(*matches, strict=True))
+        image, count = to_rgb(image.float()), len(image)
+        photos = [Photo(one) for one in reference.split(1)] * (count // len(reference))
+        overlays = [each[0] for each in locate(self.search, image, image, [[p] for p in photos])]
+        references = ReferenceBatch.stack(
+            [to_rgb(photo.pixels(device=image.device)) for photo in photos],
+            [o.location.homography @ translation(region.left, region.top) for o in overlays],
+            range(count),
+        )
+        part, scales = region.of(image), image.new_full((count,), checked_scale(scale))
+        located = [overlay.is_located for overlay in overlays]
+        flow, confidence = self.checked_match(
+            PairBatch(part, references, part, part, scales, None, region != whole, located)
+        )
         return Match(flow - flow.new_tensor([region.left, region.top]).view(2, 1, 1), confidence)
+
+    def _check_shapes(self, match: Match, count: int, images: Tensor) -> None:
+        found = tuple(match.flow.shape), tuple(match.confidence.shape)
+        due = (count, 2, *size_of(images)), (count, 1, *size_of(images))
+        if found != due:
+            name = type(self).__name__
+            raise RebairError(f"{name} returned a flow and a confidence of {found}, not {due}.")
 
 
 def load_matcher(name: str, **options: Any) -> Matcher:

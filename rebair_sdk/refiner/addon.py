@@ -1,26 +1,31 @@
 """The stages in sequence."""
 
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from rebair_sdk.config import AddonConfig
+from rebair_sdk.config import AddonConfig, AligningStageConfig
+from rebair_sdk.matching.batch import CELL
+from rebair_sdk.pixels import cell_size, pad_to, size_of
 from rebair_sdk.precision import Precision, computing_in
-from rebair_sdk.refiner.alignment import Source
-from rebair_sdk.refiner.draft import Draft
+from rebair_sdk.refiner.aligner import STRIDE, Alignment
+from rebair_sdk.refiner.aligning_stage import AligningStage
+from rebair_sdk.refiner.draft import Draft, MatchedReferences
 from rebair_sdk.refiner.stage import Stage
 
-FindSources = Callable[[int, Tensor], Sequence[Source]]
-"""Given a stage's number and the image to match against: R references, matched, and repeats."""
+FindMatches = Callable[[int, Tensor], MatchedReferences | None]
+"""Given a stage's number and the images to match against. None if that stage has no matcher."""
 
 
 class Refined(NamedTuple):
     image: Tensor
     """N x 3 x H x W, unclamped."""
     usage: Tensor
-    """N x R x H x W: how far each reference was used; the sum over R is at most 1."""
+    """R x 1 x H x W: how far each reference was used. Those of one image add up to 1 at most."""
 
 
 class Addon(nn.Module):
@@ -29,7 +34,27 @@ class Addon(nn.Module):
     def __init__(self, config: AddonConfig, feature_channels: int | None = None) -> None:
         super().__init__()
         self.config, self.feature_channels = config, feature_channels
-        self.stages = nn.ModuleList(Stage(stage, feature_channels) for stage in config.stages)
+        self.stages = nn.ModuleList(
+            AligningStage(stage, feature_channels).to(memory_format=torch.channels_last)
+            if isinstance(stage, AligningStageConfig)
+            else Stage(stage, feature_channels)
+            for stage in config.stages
+        )
+
+    @property
+    def relative_memory(self) -> float:
+        """For each pixel of each reference, roughly, against the shipped add-on's."""
+        widest = max(stage.channels[0] / stage.fold**2 for stage in self.config.stages)
+        return max(1, (widest + (self.feature_channels or 0) / 4) / 12)
+
+    def stride(self, scale: float) -> int:
+        """Tiles that start at multiples of this lie on one grid for all its layers."""
+        return math.lcm(
+            *(
+                math.lcm(stage.stride, cell_size(scale) if stage.warps_pixels else 1)
+                for stage in self.config.stages
+            )
+        )
 
     def with_features(self, channels: int) -> "Addon":
         """An image-space add-on plus feature paths, which change nothing until it is trained."""
@@ -41,32 +66,52 @@ class Addon(nn.Module):
     def forward(
         self,
         draft: Draft,
-        find_sources: FindSources,
+        find_matches: FindMatches,
         precision: Precision,
         only: Collection[int] | None = None,
     ) -> Refined:
         """With `only`, the other stages are left out."""
         image, tap = draft.restored, draft.tap
         # Kept apart, because the decoder gets the sum of all changes to the features.
-        pixels, changes = image, torch.zeros((), device=image.device)
-        usage = changes
+        pixels, changes = image, None
+        matched, alignment, usage = None, None, None
         for index, (stage, config) in enumerate(zip(self.stages, self.config.stages, strict=True)):
             if only is not None and index not in only:
                 continue
-            against = draft.enlarged if config.match_against == "input" else image
-            sources = find_sources(index, against.detach())
+            against = (draft.enlarged if config.match_against == "input" else image).detach()
+            features = tap and (tap.features if changes is None else tap.features + changes)
             with computing_in(precision, image.device):
-                update = stage(draft, image, tap.features + changes if tap else None, sources)
+                found = find_matches(index, against)
+                matched = found or matched or _earlier_matches(find_matches, index, against)
+                if isinstance(stage, AligningStage):
+                    if found or not alignment:
+                        alignment = _start(matched, alignment)
+                    update, alignment = stage(draft, image, features, matched.references, alignment)
+                else:
+                    update, alignment = stage(draft, image, features, matched), None
             image = pixels = pixels + update.image
             if tap:
-                changes = changes + update.features
+                changes = update.features if changes is None else changes + update.features
                 image = pixels + tap.effect(changes)
-            shares = _by_reference(update.shares, sources)
-            usage = shares + usage * (1 - shares.sum(1, keepdim=True))
+            if usage is None:
+                usage = update.shares
+            else:
+                left = 1 - matched.references.sum_by_image(update.shares, len(image))
+                usage = update.shares.addcmul(usage, matched.references.for_each(left))
+        assert usage is not None
         return Refined(image, usage)
 
 
-def _by_reference(shares: Tensor, sources: Sequence[Source]) -> Tensor:
-    owners = [source.repeats for source in sources if source.repeats is not None]
-    first, again = shares.split([len(sources) - len(owners), len(owners)], 1)
-    return first.index_add(1, shares.new_tensor(owners, dtype=torch.long), again)
+def _earlier_matches(find_matches: FindMatches, index: int, against: Tensor) -> MatchedReferences:
+    """For a stage without a matcher, when the stages before it were left out."""
+    return find_matches(index - 1, against) or _earlier_matches(find_matches, index - 1, against)
+
+
+def _start(matched: MatchedReferences, last: Alignment | None) -> Alignment:
+    """A matcher's flow, and the last stage's where the matcher has no confidence."""
+    assert matched.points is not None
+    flow = matched.references.cell_flow(matched.points, STRIDE)
+    if last is None:
+        return Alignment(flow)
+    confidence = pad_to(F.max_pool2d(matched.confidence, CELL, ceil_mode=True), size_of(flow))
+    return Alignment(flow.where(confidence > 0, last.flow), last.state)

@@ -1,67 +1,62 @@
 """Three ways to get a reference's features into line with the image, at each scale."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rebair_sdk.config import StageConfig
-from rebair_sdk.matching.geometry import sample, sample_sharply
-from rebair_sdk.pixels import pad_to, round_up, size_of
+from rebair_sdk.ops import conv, fold, sample
+from rebair_sdk.ops.warping import sample_lanczos
+from rebair_sdk.pixels import cell_size, pad_to, round_up, size_of
 from rebair_sdk.refiner import evidence
-from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, conv, edge_kernel, folded
+from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, edge_kernel
+from rebair_sdk.refiner.draft import Draft, MatchedReferences
 
 _CONTEXT = 32
 
 
-class Source(NamedTuple):
-    """One reference, matched."""
+def warp_pixels(matched: MatchedReferences, config: StageConfig) -> Tensor:
+    """R x 3 x H x W: the references as a stage that warps pixels sees them."""
+    references, points = matched.references, matched.points
+    if points is None:
+        return references.pixels
+    return (sample_lanczos if config.alignment == "bands" else sample)(references.pixels, points)
 
-    reference: Tensor
-    """N x 3 x h x w in 0..1."""
-    points: Tensor | None
-    """N x 2 x H x W: where each pixel lies in the reference. None once it has been warped."""
-    confidence: Tensor
-    """N x 1 x H x W in 0..1."""
-    cut: bool = False
-    """The reference is used whole, so that no crop's result depends on the others in its batch."""
-    repeats: int | None = None
-    """The number of an earlier source, if this is another match in the same reference."""
 
-    def warped(self, sharply: bool = False) -> Tensor:
-        if self.points is None:
-            return self.reference
-        return (sample_sharply if sharply else sample)(self.reference, self.points)
+def _used_parts(matched: MatchedReferences, multiple: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """The box of each reference that is pointed at, and the points within it.
 
-    def padded(self, multiple: int) -> "Source":
-        size = round_up(size_of(self.confidence), multiple)
-        if self.points is None:
-            return Source(pad_to(self.reference, size), None, pad_to(self.confidence, size))
-        return self._replace(
-            points=pad_to(self.points, size), confidence=pad_to(self.confidence, size)
-        )
-
-    def used_part(self, multiple: int) -> tuple[Tensor, Tensor]:
-        """The box of the reference that is pointed at, and the points within it."""
-        assert self.points is not None
-        if self.cut:
-            return pad_to(self.reference, round_up(size_of(self.reference), multiple)), self.points
-        used = self.points.movedim(1, -1)[self.confidence[:, 0] > 0]
+    Features of whole references could cost many times what the image's do.
+    """
+    references, points = matched.references, matched.points
+    assert points is not None
+    if matched.cut:
+        yield pad_to(references.pixels, round_up(size_of(references.pixels), multiple)), points
+        return
+    each = zip(references.unpadded(), points.split(1), matched.confidence.split(1), strict=True)
+    for reference, own, confidence in each:
+        used = own.movedim(1, -1)[confidence[:, 0] > 0]
         if not len(used):
             used = torch.zeros(1, 2)
         left, top = (max(int(n) - _CONTEXT, 0) // multiple * multiple for n in used.amin(0))
         right, bottom = (int(n) + _CONTEXT for n in used.amax(0))
-        part = self.reference[..., top:bottom, left:right]
-        corner = self.points.new_tensor([left, top]).view(1, 2, 1, 1)
-        return pad_to(part, round_up(size_of(part), multiple)), self.points - corner
+        part = reference[..., top:bottom, left:right]
+        corner = own.new_tensor([left, top]).view(1, 2, 1, 1)
+        yield pad_to(part, round_up(size_of(part), multiple)), own - corner
 
 
 class Aligned(NamedTuple):
     features: list[Tensor]
-    confidence: Tensor
+    """R x C x h x w for each scale."""
     change: Tensor | None = None
-    """N x 3 x H x W: what the reference proposes to add to the backbone's output."""
+    """R x 3 x H x W: what each reference proposes to add to the backbone's output."""
     coarse_changes: Tensor | None = None
+
+
+def _joined(pyramids: list[list[Tensor]]) -> Aligned:
+    return Aligned([torch.cat(level) for level in zip(*pyramids, strict=True)])
 
 
 class PostAlignment(nn.Module):
@@ -73,16 +68,17 @@ class PostAlignment(nn.Module):
         self.read = conv(3 * config.fold**2, config.channels[0])
         self.pyramid = Pyramid(config)
 
-    def forward(self, source: Source, own: evidence.DraftBands) -> Aligned:
-        reference, points = source.used_part(self.config.stride)
-        levels = self.pyramid(self.read(folded(reference - 0.5, self.config.fold)))
-        aligned = []
+    def forward(self, matched: MatchedReferences, draft: Draft) -> Aligned:
+        return _joined([self._align(*part) for part in _used_parts(matched, self.config.stride)])
+
+    def _align(self, reference: Tensor, points: Tensor) -> list[Tensor]:
+        levels, aligned = self.pyramid(self.read(fold([reference - 0.5], self.config.fold))), []
         for level, features in enumerate(levels):
             step = self.config.fold * 2**level
             # Each cell follows its first pixel, since the mean of two flows may point anywhere.
-            centres = points[..., ::step, ::step] / step
-            aligned.append(sample(features, centres, "nearest").to(features.dtype))
-        return Aligned(aligned, source.confidence)
+            warped = sample(features, points[..., ::step, ::step] / step, "nearest")
+            aligned.append(fold([warped]))
+        return aligned
 
 
 class PreAlignment(nn.Module):
@@ -95,12 +91,15 @@ class PreAlignment(nn.Module):
         self.read = conv((width + 3) * config.fold**2, width)
         self.pyramid = Pyramid(config)
 
-    def forward(self, source: Source, own: evidence.DraftBands) -> Aligned:
-        reference, points = source.used_part(1)
+    def forward(self, matched: MatchedReferences, draft: Draft) -> Aligned:
+        confidences = [matched.confidence] if matched.cut else matched.confidence.split(1)
+        parts = zip(_used_parts(matched, 1), confidences, strict=True)
+        return _joined([self._align(*part, confidence) for part, confidence in parts])
+
+    def _align(self, reference: Tensor, points: Tensor, confidence: Tensor) -> list[Tensor]:
         nearest = points.round()
-        warped = sample(self.shallow(folded(reference - 0.5, 1)), nearest, "nearest")
-        planes = torch.cat([warped, points - nearest, source.confidence], 1)
-        return Aligned(self.pyramid(self.read(folded(planes, self.fold))), source.confidence)
+        warped = sample(self.shallow(fold([reference - 0.5])), nearest, "nearest")
+        return self.pyramid(self.read(fold([warped, points - nearest, confidence], self.fold)))
 
 
 class PixelAlignment(nn.Module):
@@ -108,15 +107,18 @@ class PixelAlignment(nn.Module):
 
     def __init__(self, config: StageConfig) -> None:
         super().__init__()
-        self.fold, self.widely = config.fold, config.alignment == "bands"
+        self.config, self.widely = config, config.alignment == "bands"
         planes = evidence.WIDE_PLANES if self.widely else evidence.PLANES
         self.read = conv(planes * config.fold**2, config.channels[0], edge_kernel(config))
         self.pyramid = Pyramid(config)
 
-    def forward(self, source: Source, own: evidence.DraftBands) -> Aligned:
-        found = evidence.compare(own, source.warped(self.widely), source.confidence, self.widely)
-        levels = self.pyramid(self.read(folded(found.planes, self.fold)))
-        return Aligned(levels, source.confidence, found.change, found.coarse_changes)
+    def forward(self, matched: MatchedReferences, draft: Draft) -> Aligned:
+        restored, enlarged = map(matched.references.for_each, (draft.restored, draft.enlarged))
+        own = evidence.DraftBands(restored, enlarged, cell_size(float(draft.scale[0])))
+        warped = warp_pixels(matched, self.config)
+        found = evidence.compare(own, warped, matched.confidence, self.widely)
+        levels = self.pyramid(self.read(fold([found.planes], self.config.fold)))
+        return Aligned(levels, found.change, found.coarse_changes)
 
 
 ALIGNMENTS = {

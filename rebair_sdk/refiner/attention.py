@@ -1,11 +1,9 @@
 """Choosing among references, separately at each position."""
 
-from collections.abc import Iterable
-
-import torch
 from torch import Tensor, nn
 
-from rebair_sdk.refiner.blocks import conv
+from rebair_sdk.matching.batch import ReferenceBatch
+from rebair_sdk.ops import conv
 
 _LOGIT_LIMIT = 20.0
 
@@ -22,26 +20,21 @@ class ReferenceAttention(nn.Module):
         self.merit = conv(channels, heads, 1)
 
     def forward(
-        self, features: Tensor, references: Iterable[tuple[Tensor, Tensor]]
+        self, features: Tensor, theirs: Tensor, exists: Tensor, references: ReferenceBatch
     ) -> tuple[Tensor, Tensor]:
-        """Each reference is N x C x H x W features and an N x 1 x H x W mask of where it exists.
+        """`features` is N x C x H x W, `theirs` R x C x H x W and the mask `exists` R x 1 x H x W.
 
-        Returns the mixed values, N x C x H x W, and the references' shares, N x R x H x W.
+        Returns the mixed values, N x C x H x W, and the references' shares, R x 1 x H x W.
         """
-        query = self._by_head(self.query(features))
-        mixed, weights = torch.zeros((), device=query.device), []
-        for reference, exists in references:
-            logit = (query * self._by_head(self.key(reference))).mean(-1, keepdim=True).float()
-            logit = logit + self._by_head(self.merit(reference))
-            # Bounded logits need no running maximum, so the softmax is two plain sums.
-            weight = (_LOGIT_LIMIT * (logit / _LOGIT_LIMIT).tanh()).exp() * exists[
-                :, 0, ..., None, None
-            ]
-            mixed = mixed + weight * self._by_head(self.value(reference))
-            weights.append(weight)
-        total = 1 + sum(weights)
-        shares = torch.stack([(weight / total).mean((3, 4)) for weight in weights], 1)
-        return (mixed / total).flatten(3).permute(0, 3, 1, 2).to(features.dtype), shares
+        query = self._by_head(references.for_each(self.query(features)))
+        logits = (query * self._by_head(self.key(theirs))).mean(-1).float()
+        logits = logits + self.merit(theirs).permute(0, 2, 3, 1)
+        # Bounded logits need no running maximum, so the softmax is two plain sums.
+        weights = (_LOGIT_LIMIT * (logits / _LOGIT_LIMIT).tanh()).exp() * exists[:, 0, ..., None]
+        shares = weights / references.for_each(1 + references.sum_by_image(weights, len(features)))
+        values = self._by_head(self.value(theirs)) * shares[..., None].to(features.dtype)
+        mixed = references.sum_by_image(values.flatten(3), len(features))
+        return mixed.permute(0, 3, 1, 2), shares.mean(3)[:, None]
 
     def _by_head(self, features: Tensor) -> Tensor:
         return features.permute(0, 2, 3, 1).unflatten(3, (self.heads, -1))

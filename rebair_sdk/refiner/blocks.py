@@ -5,32 +5,14 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from rebair_sdk.config import StageConfig
-
-
-def conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
-
-
-def zero_conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
-    layer = conv(inputs, outputs, kernel)
-    for weight in layer.parameters():
-        nn.init.zeros_(weight)
-    return layer
+from rebair_sdk.ops import conv
 
 
 def edge_kernel(config: StageConfig) -> int:
     """For layers that read or write pixels. A position that packs 4x4 already sees enough."""
     return 1 if config.fold == 4 else 3
-
-
-def folded(planes: Tensor, fold: int) -> Tensor:
-    """Each `fold` x `fold` square as channels, in the type and layout that convolves fastest."""
-    if torch.is_autocast_enabled(planes.device.type):
-        planes = planes.to(torch.get_autocast_dtype(planes.device.type))
-    return F.pixel_unshuffle(planes, fold).contiguous(memory_format=torch.channels_last)
 
 
 class DenseBlock(nn.Module):

@@ -1,21 +1,18 @@
-"""What the refiner starts from: the backbone's work on one tile."""
+"""What a stage is given, and what it returns."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from torch import Tensor
 
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.spec import Encoding
-from rebair_sdk.pixels import Size, resize, size_of, to_rgb
+from rebair_sdk.matching.batch import ReferenceBatch
+from rebair_sdk.pixels import Size, pad_to, resize, size_of, to_rgb
 
-
-def cell_size(scale: float) -> int:
-    """How many output pixels one input pixel vouches for. References supply what is finer.
-
-    At scale 1 it is damage, not size, that has taken the finest detail.
-    """
-    return min(max(round(scale), 2), 8)
+DETAIL_GAIN = 8.0
+"""Brings differences between images, which are small, to about the size of other inputs."""
 
 
 @dataclass
@@ -43,11 +40,35 @@ class FeatureTap:
         )
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(NamedTuple):
+    """The backbone's work on N images or tiles."""
+
     restored: Tensor
     """N x 3 x H x W in 0..1: the backbone's output."""
     enlarged: Tensor
     """The input, brought to that size."""
-    scale: float
+    scale: Tensor
+    """N: how many times it was enlarged."""
     tap: FeatureTap | None = None
+
+    def padded(self, size: Size) -> "Draft":
+        return Draft(pad_to(self.restored, size), pad_to(self.enlarged, size), self.scale, self.tap)
+
+
+class MatchedReferences(NamedTuple):
+    references: ReferenceBatch
+    points: Tensor | None
+    """R x 2 x H x W: where each pixel lies in each reference. None once they have been warped."""
+    confidence: Tensor
+    """R x 1 x H x W in 0..1."""
+    cut: bool = False
+    """The references hold little more than what is pointed at."""
+
+
+class Update(NamedTuple):
+    image: Tensor
+    """N x 3 x H x W, to add to the image."""
+    features: Tensor | None
+    """To add to the backbone's features."""
+    shares: Tensor
+    """R x 1 x H x W: the attention paid to each reference. An image's add up to 1 at most."""

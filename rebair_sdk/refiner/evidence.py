@@ -12,9 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.pixels import enlarge, reduce, size_of, to_grey
+from rebair_sdk.refiner.draft import DETAIL_GAIN
 
-DETAIL_GAIN = 8.0
-"""Brings differences between images, which are small, to about the size of other inputs."""
 PLANES, WIDE_PLANES = 8, 14
 
 _NOISE_FLOOR = 2e-5

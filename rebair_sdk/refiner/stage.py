@@ -1,32 +1,23 @@
-"""One round of refinement: align each reference, then fuse them all, coarse to fine."""
+"""A stage that takes its matcher's flow as it is, as the paper's do, and fuses coarse to fine."""
 
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rebair_sdk.config import StageConfig
-from rebair_sdk.pixels import enlarge, pad_to, round_up, size_of, to_grey
-from rebair_sdk.refiner.alignment import ALIGNMENTS, Aligned, Source
+from rebair_sdk.matching.batch import ReferenceBatch
+from rebair_sdk.ops import conv, fold, output_conv, unfold
+from rebair_sdk.pixels import Size, cell_size, enlarge, pad_to, round_up, size_of, to_grey
+from rebair_sdk.refiner.alignment import ALIGNMENTS, Aligned
 from rebair_sdk.refiner.attention import ReferenceAttention
-from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, conv, edge_kernel, folded, zero_conv
-from rebair_sdk.refiner.draft import Draft, cell_size
-from rebair_sdk.refiner.evidence import DETAIL_GAIN, Bands, DraftBands
+from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, edge_kernel
+from rebair_sdk.refiner.draft import DETAIL_GAIN, Draft, MatchedReferences, Update
+from rebair_sdk.refiner.evidence import Bands
 from rebair_sdk.tiling import Region
 
 _IMAGE_PLANES = 8
-
-
-class Update(NamedTuple):
-    image: Tensor
-    """N x 3 x H x W, to add to the image."""
-    features: Tensor | None
-    """To add to the backbone's features."""
-    shares: Tensor
-    """N x R x H x W: how far each reference was heeded; the sum over R is at most 1."""
 
 
 class Stage(nn.Module):
@@ -51,88 +42,95 @@ class Stage(nn.Module):
             nn.ConvTranspose2d(b, a, 2, 2) for a, b in pairwise(config.channels)
         )
         gates = 2 + self.coarse_bands if self.borrows else 0
-        self.write_image = zero_conv(width, (3 + gates) * area, kernel)
+        self.write_image = output_conv(width, [0] * (3 + gates) * area, kernel)
         if self.borrows:
             self.read_borrowed = conv((4 + self.coarse_bands) * area, width, 1)
         if feature_channels:
-            self.read_features = zero_conv(feature_channels * area, width, 1)
-            self.write_features = zero_conv(width, feature_channels * area, 1)
+            self.read_features = output_conv(feature_channels * area, [0] * width, 1)
+            self.write_features = output_conv(width, [0] * feature_channels * area, 1)
 
     def forward(
-        self, draft: Draft, image: Tensor, features: Tensor | None, sources: Sequence[Source]
+        self, draft: Draft, image: Tensor, features: Tensor | None, matched: MatchedReferences
     ) -> Update:
         """`image` (N x 3 x H x W) and `features` (N x C x H x W) are the result so far."""
-        fold, whole = self.config.fold, Region(0, 0, *size_of(image))
-        size = round_up(whole.size, self.config.stride)
-        restored, enlarged = pad_to(draft.restored, size), pad_to(draft.enlarged, size)
-        bands = DraftBands(restored, enlarged, cell_size(draft.scale))
-        added = pad_to(image - draft.restored, size)
-        levels = self._read(draft, image, features, bands)
-        aligned = [self.alignment(source.padded(self.config.stride), bands) for source in sources]
+        side, whole, references = (
+            self.config.fold,
+            Region(0, 0, *size_of(image)),
+            matched.references,
+        )
+        size, cell = round_up(whole.size, self.config.stride), cell_size(float(draft.scale[0]))
+        draft, image, matched = draft.padded(size), pad_to(image, size), _padded(matched, size)
+        levels, aligned = self._read(draft, image, features, cell), self.alignment(matched, draft)
 
         query = levels[-1]
         for level in reversed(range(1, len(levels))):
-            mixed, _ = self._attend(level, query, aligned)
+            mixed, _ = self._attend(level, query, aligned, matched)
             query = levels[level - 1] + self.ups[level - 1](self._fuse(level, query, mixed))
-        mixed, shares = self._attend(0, query, aligned)
-        shares = enlarge(shares, fold, size)
-        heeded = shares.sum(1, keepdim=True)
-        borrowed = -heeded * added
+        mixed, shares = self._attend(0, query, aligned, matched)
+        shares = enlarge(shares, side, size)
+        attention = references.sum_by_image(shares, len(image))
         if self.borrows:
-            for share, reference in zip(shares.split(1, dim=1), aligned, strict=True):
-                borrowed = borrowed + share * reference.change
-            coarse = _mixed_coarse_changes(shares, aligned, bands.cell)
-            planes = torch.cat([borrowed * DETAIL_GAIN, heeded, coarse * DETAIL_GAIN], 1)
-            query = query + self.read_borrowed(folded(planes, fold))
+            borrowed = references.sum_by_image(shares * aligned.change, len(image))
+            borrowed = borrowed - attention * (image - draft.restored)
+            coarse = _mixed_coarse_changes(shares, aligned, references, len(image), cell)
+            planes = [borrowed * DETAIL_GAIN, attention, coarse * DETAIL_GAIN]
+            query = query + self.read_borrowed(fold(planes, side))
         fused = self._fuse(0, query, mixed)
 
         # Scaled by the attention paid, so that without a usable reference nothing changes.
-        licence = heeded / DETAIL_GAIN
-        written = F.pixel_shuffle(self.write_image(fused).contiguous(), fold).float()
-        change = written[:, :3] * licence
+        scaling, written = attention / DETAIL_GAIN, unfold(self.write_image(fused), side)
+        change = written[:, :3] * scaling
         if self.borrows:
             change = change + written[:, 3:4] * borrowed + written[:, 4:5] * _smoothed(borrowed)
             change = change + (written[:, 5:] * coarse).sum(1, keepdim=True)
         if features is not None:
-            features = whole.of(F.pixel_shuffle(self.write_features(fused), fold) * licence)
+            features = whole.of(unfold(self.write_features(fused), side) * scaling)
         return Update(whole.of(change), features, whole.of(shares))
 
     def _read(
-        self, draft: Draft, image: Tensor, features: Tensor | None, bands: Bands
+        self, draft: Draft, image: Tensor, features: Tensor | None, cell: int
     ) -> list[Tensor]:
-        size = size_of(bands.detail)
         changes = [to_grey(draft.restored - draft.enlarged), to_grey(image - draft.restored)]
         ones = torch.ones_like(changes[0])
         planes = [
             2 * image - 1,
-            *(c * DETAIL_GAIN for c in changes),
+            *(change * DETAIL_GAIN for change in changes),
             ones,
-            ones * (2 / max(draft.scale, 1) - 1),
+            ones * (2 / draft.scale.clamp(min=1) - 1).view(-1, 1, 1, 1),
+            to_grey(Bands(draft.restored, cell).detail) * DETAIL_GAIN,
         ]
-        planes = [pad_to(torch.cat(planes, 1), size), to_grey(bands.detail) * DETAIL_GAIN]
-        own = self.read_image(folded(torch.cat(planes, 1), self.config.fold))
+        own = self.read_image(fold(planes, self.config.fold))
         if features is not None:
-            own = own + self.read_features(folded(pad_to(features, size), self.config.fold))
+            padded = pad_to(features, size_of(image))
+            own = own + self.read_features(fold([padded], self.config.fold))
         return self.pyramid(own)
 
     def _attend(
-        self, level: int, query: Tensor, aligned: Sequence[Aligned]
+        self, level: int, query: Tensor, aligned: Aligned, matched: MatchedReferences
     ) -> tuple[Tensor, Tensor]:
-        step = self.config.fold * 2**level
-        references = ((a.features[level], F.max_pool2d(a.confidence, step) > 0) for a in aligned)
-        return self.attentions[level](query, references)
+        exists = F.max_pool2d(matched.confidence, self.config.fold * 2**level) > 0
+        return self.attentions[level](query, aligned.features[level], exists, matched.references)
 
     def _fuse(self, level: int, query: Tensor, mixed: Tensor) -> Tensor:
         return query + self.fusions[level](torch.cat([query, mixed], 1))
 
 
-def _mixed_coarse_changes(shares: Tensor, aligned: Sequence[Aligned], cell: int) -> Tensor:
+def _padded(matched: MatchedReferences, size: Size) -> MatchedReferences:
+    references, points, confidence, cut = matched
+    if points is None:
+        references = references._replace(pixels=pad_to(references.pixels, size))
+    points = None if points is None else pad_to(points, size)
+    return MatchedReferences(references, points, pad_to(confidence, size), cut)
+
+
+def _mixed_coarse_changes(
+    shares: Tensor, aligned: Aligned, references: ReferenceBatch, images: int, cell: int
+) -> Tensor:
     """N x B x H x W, where B is 0 unless the references propose any."""
-    changes = [one.coarse_changes for one in aligned if one.coarse_changes is not None]
-    if not changes:
-        return shares[:, :0]
-    weights = F.avg_pool2d(shares, cell, ceil_mode=True)[:, :, None]
-    return enlarge((weights * torch.stack(changes, 1)).sum(1), cell, size_of(shares), "bicubic")
+    if aligned.coarse_changes is None:
+        return shares.new_zeros(images, 0, *size_of(shares))
+    weighted = F.avg_pool2d(shares, cell, ceil_mode=True) * aligned.coarse_changes
+    return enlarge(references.sum_by_image(weighted, images), cell, size_of(shares), "bicubic")
 
 
 def _smoothed(image: Tensor) -> Tensor:

@@ -7,9 +7,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
-from rebair_sdk.pixels import resize, size_of, to_rgb
+from rebair_sdk.matching.geometry import Homography
+from rebair_sdk.pixels import Size, resize, size_of, to_rgb
 from rebair_sdk.precision import Precision
-from rebair_sdk.refiner.addon import Addon, FindSources, Refined
+from rebair_sdk.refiner.addon import Addon, FindMatches, Refined
 from rebair_sdk.refiner.draft import Draft, FeatureTap
 from rebair_sdk.training.jobs import Job
 
@@ -21,10 +22,11 @@ class Batch:
     target: Tensor
     restored: Tensor | None
     """The backbone's output in RGB, if it is known."""
-    matching: Callable[[Draft], FindSources]
-    """R references for each crop."""
+    matching: Callable[[Draft], FindMatches]
+    owners: Tensor
+    """R: the crop that each reference belongs to."""
     unrelated: Tensor
-    """N x R: which of them show another scene."""
+    """R: which of them show another scene."""
 
     def through(
         self, addon: Addon, precision: Precision, stages: Collection[int] | None = None
@@ -37,7 +39,8 @@ class Batch:
         restored = to_rgb(
             resize(backbone(self.image, size) if restored is None else restored, size)
         )
-        draft = Draft(restored, to_rgb(resize(self.image, size)), self.job.scale, tap)
+        scale = restored.new_full((len(restored),), self.job.scale)
+        draft = Draft(restored, to_rgb(resize(self.image, size)), scale, tap)
         return draft, addon(draft, self.matching(draft), precision, stages)
 
 
@@ -63,3 +66,10 @@ class Mirror(NamedTuple):
     def __call__(self, planes: Tensor) -> Tensor:
         flipped = planes.flip(self.axes)
         return (flipped.mT if self.transposed else flipped).contiguous()
+
+    def homography(self, size: Size) -> Homography:
+        """Where it puts the pixels of a picture of `size`."""
+        matrix = np.eye(3)
+        for axis in self.axes:
+            matrix[3 - axis, [3 - axis, 2]] = -1, size[axis - 2] - 1
+        return matrix[[1, 0, 2]] if self.transposed else matrix

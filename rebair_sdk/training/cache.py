@@ -7,15 +7,15 @@ from rebair_sdk.processes import Processes
 from rebair_sdk.restorer import Restorer
 from rebair_sdk.scenes import read_pair
 from rebair_sdk.training.config import TrainConfig
-from rebair_sdk.training.examples import Example, make_example
+from rebair_sdk.training.examples import EXAMPLE_LAYOUT, Example, make_example
 from rebair_sdk.training.jobs import Job
 from rebair_sdk.training.photos import read_training_photo
 from rebair_sdk.training.plan import Plan
 from rebair_sdk.training.progress import Progress
 
 
-def matcher_settings(restorer: Restorer) -> tuple[str, ...]:
-    return tuple(matcher.label + matcher.options for matcher in restorer.matchers)
+def matcher_settings(restorer: Restorer) -> tuple[str | None, ...]:
+    return tuple(m.label + m.options if m else None for m in restorer.network.stage_matchers)
 
 
 def load_examples(
@@ -31,7 +31,8 @@ def load_examples(
     assert restorer.addon
     shared = (
         matcher_settings(restorer),
-        [(s.match_against, s.warps_pixels) for s in restorer.addon.config.stages],
+        EXAMPLE_LAYOUT,
+        [(s.match_against, s.alignment) for s in restorer.addon.config.stages],
         (config.longest_side, config.max_references, config.spoil_references),
     )
     contexts = [repr((shared, job.describe())) for job in jobs]

@@ -8,7 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rebair_sdk.refiner.alignment import Source
+from rebair_sdk.matching.batch import ReferenceBatch
+from rebair_sdk.ops import project
+from rebair_sdk.pixels import size_of
+from rebair_sdk.refiner.draft import MatchedReferences
 from rebair_sdk.tiling import Region
 from rebair_sdk.training.batch import Batch, Mirror
 from rebair_sdk.training.config import TrainConfig
@@ -16,23 +19,12 @@ from rebair_sdk.training.examples import INTEREST_CELL, Example
 from rebair_sdk.training.plan import Random
 
 _AS_IT_IS = Mirror([], False)
-_SECOND_TRY_SHARE = 0.8
 
 
 class Sample(NamedTuple):
     example: Example
     region: Region
     references: Sequence[int]
-
-    def source(self, stage: int, slot: int) -> Source:
-        """Slots below 0 are second tries. A missing one has no confidence, so that crops stack."""
-        example, first = self.example, self.references[0]
-        if slot >= 0:
-            return example.source(stage, self.references[slot], self.region)
-        if first < example.related and -slot <= example.second_tries(stage):
-            return example.source(stage, slot, self.region)
-        blank = example.source(stage, first, self.region)
-        return blank._replace(confidence=torch.zeros_like(blank.confidence))
 
 
 class CachedFeed:
@@ -49,7 +41,7 @@ class CachedFeed:
         self._examples, self._stages, self._crops, self._config = training, stages, crops, config
         self._appeal = np.array([example.interest.mean() ** 0.5 for example in training])
         self.validation: Sequence[Callable[[], Batch]] = [
-            partial(self._collate, [Sample(e, e.whole, range(e.related))], e) for e in validation
+            partial(self._collate, [Sample(e, e.whole, range(e.related))]) for e in validation
         ]
 
     def batches(self, step: int, parts: Sequence[slice]) -> Iterator[Batch]:
@@ -58,10 +50,8 @@ class CachedFeed:
         draws = torch.tensor(
             random.random((self._crops, self._stages, len(samples[0].references), 2))
         )
-        # As many tries as in use: attention grows with their number, so fewer make it too bold.
-        guide = samples[0].example if random.random() < _SECOND_TRY_SHARE else None
         for part in parts:
-            yield self._collate(samples[part], guide, mirror, draws[part])
+            yield self._collate(samples[part], mirror, draws[part])
 
     def _samples(self, random: Random) -> list[Sample]:
         """All share the first one's job and number of references, so that they can be stacked."""
@@ -84,47 +74,43 @@ class CachedFeed:
         return [Sample(e, _random_crop(e, side, random), references) for e, references in chosen]
 
     def _collate(
-        self,
-        samples: Sequence[Sample],
-        guide: Example | None,
-        mirror: Mirror = _AS_IT_IS,
-        draws: Tensor | None = None,
+        self, samples: Sequence[Sample], mirror: Mirror = _AS_IT_IS, draws: Tensor | None = None
     ) -> Batch:
-        """With as many second tries as `guide` has.
+        """`draws` are N x stages x R x 2 random numbers. A whole image to validate on has none."""
+        example, region, _ = samples[0]
+        pairs = [(owner, s, index) for owner, s in enumerate(samples) for index in s.references]
+        owners = [owner for owner, _, _ in pairs]
 
-        `draws` are N x stages x R x 2 random numbers. A whole image to validate on has none.
-        """
-        job = samples[0].example.job
-
-        def join(parts: Sequence[Tensor]) -> Tensor:
-            planes = mirror(torch.stack(list(parts)).to(job.backbone.device))
+        def as_floats(stored: Tensor) -> Tensor:
+            planes = stored.to(example.job.backbone.device)
             return planes.float().div_(255) if planes.dtype == torch.uint8 else planes.float()
 
-        def source(stage: int, slot: int) -> Source:
-            parts = [s.source(stage, slot) for s in samples]
-            reference = join([part.reference for part in parts])
+        def join(parts: Sequence[Tensor]) -> Tensor:
+            return as_floats(mirror(torch.stack(list(parts))))
+
+        def find_matches(stage: int, against: Tensor) -> MatchedReferences | None:
+            if not example.is_matched(stage):
+                return None
+            parts = [s.example.match(stage, index, s.region) for _, s, index in pairs]
+            moves = np.array([mirror.homography(size_of(part.reference)) for part in parts])
+            back = np.linalg.inv(mirror.homography(region.size))
+            references = ReferenceBatch.stack(
+                [as_floats(mirror(part.reference[None])) for part in parts],
+                [move @ part.homography @ back for move, part in zip(moves, parts, strict=True)],
+                owners,
+            )
             confidence = join([part.confidence for part in parts])
             if draws is not None and self._config.spoil_references:
-                confidence = _miscalibrated(confidence, draws[:, stage, max(slot, 0)])
-            if not (stored := [part.points for part in parts if part.points is not None]):
-                return Source(reference, None, confidence)
-            points = join(stored)
-            for axis in mirror.axes:
-                points[:, 3 - axis] = reference.shape[axis] - 1 - points[:, 3 - axis]
-            points = points.flip(1) if mirror.transposed else points
-            return Source(reference, points, confidence, cut=draws is not None)
-
-        def find_sources(stage: int, against: Tensor) -> list[Source]:
-            sources = [source(stage, slot) for slot in range(len(samples[0].references))]
-            tries = range(guide.second_tries(stage) if guide else 0)
-            return sources + [source(stage, -1 - n)._replace(repeats=0) for n in tries]
+                confidence = _miscalibrated(confidence, draws[:, stage].flatten(0, 1))
+            stored = [part.points for part in parts if part.points is not None]
+            points = project(moves, join(stored)) if stored else None
+            return MatchedReferences(references, points, confidence, cut=draws is not None)
 
         images = zip(*(sample.example.images(sample.region) for sample in samples), strict=True)
         image, restored, target = map(join, images)
-        unrelated = [[index == s.example.related for index in s.references] for s in samples]
-        return Batch(
-            job, image, target, restored, lambda _: find_sources, image.new_tensor(unrelated)
-        )
+        unrelated = [index == s.example.related for _, s, index in pairs]
+        tables = image.new_tensor(owners, dtype=torch.long), image.new_tensor(unrelated)
+        return Batch(example.job, image, target, restored, lambda _: find_matches, *tables)
 
 
 def _random_crop(example: Example, side: int, random: Random) -> Region:

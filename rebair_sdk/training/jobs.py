@@ -10,7 +10,7 @@ from rebair_sdk.backbones.loading import load_backbone
 from rebair_sdk.checks import checked_scale
 from rebair_sdk.degradations import Degradation
 from rebair_sdk.errors import RebairError
-from rebair_sdk.refiner.draft import cell_size
+from rebair_sdk.pixels import cell_size
 from rebair_sdk.restorer import Restorer
 from rebair_sdk.training.config import TrainConfig
 

@@ -63,14 +63,16 @@ class Learner:
 
     def _loss(self, draft: Draft, refined: Refined, batch: Batch) -> Tensor:
         # Or it would learn to sharpen by guessing, and to credit any reference with that.
-        has_only_strangers = batch.unrelated.bool().all(1).view(-1, 1, 1, 1)
+        related = batch.unrelated.new_zeros(len(batch.image))
+        related = related.index_add(0, batch.owners, 1 - batch.unrelated)
+        has_only_strangers = (related == 0).view(-1, 1, 1, 1)
         error = refined.image - torch.where(has_only_strangers, draft.restored, batch.target)
         if self._config.loss == "l1":
             fit = error.abs().mean()
         else:
             fit = (error.square().mean((1, 2, 3)) + 1e-6).sqrt().mean()
         # The add-on could attend to a stranger and then ignore it, and `usage` would mislead.
-        misplaced = (refined.usage.mean((2, 3)) * batch.unrelated).sum(1).mean()
+        misplaced = (refined.usage.mean((1, 2, 3)) * batch.unrelated).sum() / len(batch.image)
         return fit + _UNRELATED_PENALTY * misplaced
 
 

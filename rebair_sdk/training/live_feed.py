@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from rebair_sdk.matching.keypoints import find_keypoints
-from rebair_sdk.matching.locate import locate
+from rebair_sdk.matching.planes import main_plane
+from rebair_sdk.network import Matching
 from rebair_sdk.pixels import pad_to, size_of, to_rgb
-from rebair_sdk.refiner.addon import FindSources
-from rebair_sdk.refiner.alignment import Source
+from rebair_sdk.refiner.addon import FindMatches
 from rebair_sdk.refiner.draft import Draft
 from rebair_sdk.restorer import Restorer
 from rebair_sdk.training.batch import Batch, Mirror
@@ -23,7 +22,7 @@ from rebair_sdk.training.photos import (
     Photos,
     in_input,
     load_photos,
-    match_whole,
+    place_references,
     random_window,
     window,
 )
@@ -91,7 +90,11 @@ class LiveFeed:
         keypoints = find_keypoints(target) if any(large) else None
 
         def cut(reference: Tensor, is_large: bool) -> Tensor:
-            if keypoints and is_large and (found := locate(keypoints, find_keypoints(reference))):
+            if (
+                keypoints
+                and is_large
+                and (found := main_plane(keypoints, find_keypoints(reference)))
+            ):
                 x, y, depth = found.homography @ centre
                 return window(reference, (x / depth, y / depth), side).of(reference)
             return random_window(reference, side, 1, random).of(reference)
@@ -107,36 +110,14 @@ class LiveFeed:
         job, crops = self._jobs[samples[0][0].job], [photos for _, photos in samples]
         image = torch.cat([crop.image for crop in crops]).to(job.backbone.device)
         target = torch.cat([crop.target for crop in crops]).to(job.backbone.device)
-        unrelated = image.new_zeros(len(crops), max(len(crop.references) for crop in crops))
-        for row, (plan, crop) in zip(unrelated, samples, strict=True):
-            row[len(crop.references) - 1] = plan.matches_stranger
-        return Batch(job, image, target, None, partial(self._matching, crops), unrelated)
+        owners, unrelated = [], []
+        for owner, (plan, crop) in enumerate(samples):
+            owners += [owner] * len(crop.references)
+            unrelated += [False] * (len(crop.references) - 1) + [plan.matches_stranger]
 
-    def _matching(self, crops: Sequence[Photos], draft: Draft) -> FindSources:
-        restorer, matchings = self._restorer, []
-        for index, crop in enumerate(crops):
-            one = Draft(draft.restored[index, None], draft.enlarged[index, None], draft.scale)
-            matchings.append(match_whole(restorer, crop.image, one, crop.references))
+        def matching(draft: Draft) -> FindMatches:
+            pairs = place_references(self._restorer, image, draft, [c.references for c in crops])
+            return Matching(self._restorer.network.stage_matchers, pairs)
 
-        def find_sources(stage: int, against: Tensor) -> list[Source]:
-            found = [
-                match(stage, one) for match, one in zip(matchings, against.split(1), strict=True)
-            ]
-            return [_stacked(found, slot) for slot in range(max(map(len, found)))]
-
-        return find_sources
-
-
-def _stacked(found: Sequence[Sequence[Source]], slot: int) -> Source:
-    """A crop that has fewer references repeats its first, with no confidence."""
-    sources = [own[slot] if slot < len(own) else own[0] for own in found]
-    height, width = size_of(sources[0].confidence)
-    references = (source.reference for source in sources)
-    return Source(
-        torch.cat([F.pad(r, (0, width - r.shape[3], 0, height - r.shape[2])) for r in references]),
-        torch.cat([source.points for source in sources if source.points is not None]),
-        torch.cat(
-            [s.confidence * (slot < len(own)) for s, own in zip(sources, found, strict=True)]
-        ),
-        cut=True,
-    )
+        tables = image.new_tensor(owners, dtype=torch.long), image.new_tensor(unrelated)
+        return Batch(job, image, target, None, matching, *tables)

@@ -5,22 +5,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rebair_sdk.errors import RebairError
-from rebair_sdk.images import Picture, read_photo
+from rebair_sdk.images import read_photo
+from rebair_sdk.matching.localization import Overlay, locate
+from rebair_sdk.matching.matcher import PairBatch
 from rebair_sdk.photos import Look, Photo
 from rebair_sdk.pixels import resize, scaled, size_of, to_rgb
-from rebair_sdk.placement import Survey
-from rebair_sdk.refiner.draft import Draft, cell_size
+from rebair_sdk.precision import computing_in
+from rebair_sdk.refiner.draft import Draft
 from rebair_sdk.restorer import Restorer
 from rebair_sdk.scenes import as_target, read_pair
-from rebair_sdk.tile_matching import TileMatching
 from rebair_sdk.tiling import Region
 from rebair_sdk.training import synthesis
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.jobs import Job
 from rebair_sdk.training.plan import Plan, Random
+from rebair_sdk.views import Placement, place, place_by_guess, stack_views
 
 _SMALLEST_SIDE, _NEVER_SHRUNK_BELOW = 32, 128
 
@@ -107,19 +110,21 @@ def load_photos(plan: Plan, job: Job, config: TrainConfig, side: int) -> Photos:
     return Photos(image, target, [*references, stranger] if plan.matches_stranger else references)
 
 
-def match_whole(
-    restorer: Restorer,
-    image: Tensor,
-    draft: Draft,
-    references: Sequence[Tensor],
-    tried_again: int = 0,
-) -> TileMatching:
-    """With all the references, in their order, and second tries of the first few."""
-    matchers, precision, device = restorer.matchers, restorer.precision, restorer.device
-    look = Look(image.shape[1] == 1, device)
-    photos = [Photo(Picture(reference, storage=np.float32)) for reference in references]
-    survey = Survey(photos, image.to(device), draft.restored, look, matchers[0], precision)
-    placements = [survey.place_whole(index) for index in range(len(photos))]
-    first_few = dict(enumerate(placements[:tried_again]))
-    tries = survey.second_tries(first_few, survey.whole, cell_size(draft.scale))
-    return TileMatching(matchers, placements, draft, precision, tries)
+@torch.no_grad()
+def place_references(
+    restorer: Restorer, images: Tensor, draft: Draft, references: Sequence[Sequence[Tensor]]
+) -> PairBatch:
+    """All the references of each whole image, once each and in their order."""
+    matcher, size = restorer.matchers[0], size_of(draft.restored)
+    restored, photos = draft.restored.detach(), [[Photo(r) for r in own] for own in references]
+    with computing_in(restorer.precision, restorer.device):
+        overlays = locate(matcher.search, images, restored, photos)
+
+    def placed(overlay: Overlay) -> Placement:
+        photo, location = overlay.photo, overlay.location
+        found = place(photo, location, Region(0, 0, *size), False) if overlay.is_located else None
+        return found or place_by_guess(photo, location, size)
+
+    look = Look(images.shape[1] == 1, restorer.device)
+    views = stack_views([[placed(overlay) for overlay in own] for own in overlays], look)
+    return PairBatch(restored, views.batch, restored, draft.enlarged, draft.scale, **views.hints)

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.degradations import Degradation
-from rebair_sdk.matching.geometry import inside, pixel_grid, project, sample, translation
+from rebair_sdk.matching.geometry import translation
+from rebair_sdk.ops import inside, pixel_grid, project, sample
 from rebair_sdk.pixels import Size, size_of, to_grey
 
 Random = np.random.Generator

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from rebair_sdk import RebairError, Region, load_matcher, pixel_grid, registry, sample
-from rebair_sdk.matching.geometry import project, translation
+from rebair_sdk import RebairError, Region, load_matcher, pixel_grid, project, registry, sample
+from rebair_sdk.matching.geometry import translation
 from rebair_sdk.matching.keypoints import find_keypoints
-from rebair_sdk.matching.locate import locate
+from rebair_sdk.matching.planes import main_plane
 from rebair_sdk.testing import check_matcher, photo
 
 # These need weights that are not shipped, and stand-ins match nothing. Their own tests cover them.
@@ -46,11 +46,11 @@ def test_confidence_tells_a_match_from_a_stranger(name):
 
 def test_keypoints_give_the_zoom_or_nothing():
     reference = find_keypoints(photo(380, 500))
-    assert locate(find_keypoints(turned_view(0.5, 1.5)[0]), reference).zoom == pytest.approx(
+    assert main_plane(find_keypoints(turned_view(0.5, 1.5)[0]), reference).zoom == pytest.approx(
         1.5, rel=0.03
     )
     for stranger in (torch.rand(1, 3, 200, 200), torch.zeros(1, 3, 50, 50), photo(1, 1)):
-        assert locate(find_keypoints(stranger), reference) is None
+        assert main_plane(find_keypoints(stranger), reference) is None
 
 
 def test_bad_requests_are_explained():

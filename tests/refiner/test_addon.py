@@ -1,20 +1,37 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import PaddedNet, awaken, small_addon
-from rebair_sdk import AddonConfig, Match, Matcher, RebairError, StageConfig, pixel_grid, wrap
+from rebair_sdk import (
+    AddonConfig,
+    AligningStageConfig,
+    Match,
+    Matcher,
+    RebairError,
+    StageConfig,
+    pixel_grid,
+    wrap,
+)
+from rebair_sdk.matching.batch import ReferenceBatch
 from rebair_sdk.pixels import resize
 from rebair_sdk.refiner.addon import Addon
-from rebair_sdk.refiner.alignment import Source
 from rebair_sdk.refiner.attention import ReferenceAttention
-from rebair_sdk.refiner.draft import Draft
+from rebair_sdk.refiner.draft import Draft, MatchedReferences
 from rebair_sdk.testing import photo
 from rebair_sdk.tiling import Region
 
 ALIGNMENTS = ["post", "pre", "pixels", "bands"]
-stages = st.builds(
+aligning_stages = st.builds(
+    AligningStageConfig,
+    role=st.sampled_from(["robust", "precise"]),
+    rounds=st.integers(1, 2),
+    channels=st.tuples(*[st.sampled_from([4, 8])] * 2),
+    blocks=st.tuples(*[st.integers(0, 1)] * 2),
+)
+stages = aligning_stages | st.builds(
     StageConfig,
     role=st.sampled_from(["robust", "precise"]),
     match_against=st.sampled_from(["input", "result"]),
@@ -42,7 +59,7 @@ def test_any_new_addon_is_an_exact_identity_and_can_learn(stages, size, split, p
     assert all(weight.grad.isfinite().all() for weight in restorer.parameters())
 
 
-@pytest.mark.parametrize("preset", ["tiny", "small", "large"])
+@pytest.mark.parametrize("preset", ["standard", "tiny", "small", "large"])
 def test_each_preset_starts_as_an_identity(device, preset):
     restorer = wrap("tiny-edsr-x2", addon=AddonConfig(preset=preset), device=device)
     assert torch.equal(restorer(photo(12, 13), [photo(30, 30)]), restorer(photo(12, 13)))
@@ -51,9 +68,13 @@ def test_each_preset_starts_as_an_identity(device, preset):
 def refine(addon, region, confidences):
     image, reference = photo(224, 224), photo(260, 260).flip(1)
     points = region.of(pixel_grid((224, 224))) + 10.3
-    sources = [Source(reference, points, torch.full((1, 1, *region.size), c)) for c in confidences]
+    count = len(confidences)
+    references = ReferenceBatch.stack([reference] * count, [np.eye(3)] * count, [0] * count)
+    confidence = torch.tensor(confidences).view(-1, 1, 1, 1).expand(-1, 1, *region.size)
+    matched = MatchedReferences(references, points.expand(count, -1, -1, -1), confidence)
+    draft = Draft(region.of(image), region.of(image), torch.tensor([4.0]))
     with torch.no_grad():
-        return addon(Draft(region.of(image), region.of(image), 4), lambda *_: sources, "fp32")
+        return addon(draft, lambda *_: matched, "fp32")
 
 
 @pytest.mark.parametrize("alignment", ALIGNMENTS)
@@ -70,7 +91,7 @@ def test_a_reference_without_confidence_counts_for_nothing(alignment):
     assert torch.equal(refine(addon, region, [0.0]).image, photo(40, 40))
     both = refine(addon, region, [0.0, 0.8])
     torch.testing.assert_close(both.image, refine(addon, region, [0.8]).image)
-    assert not both.usage[:, 0].any()
+    assert not both.usage[0].any()
     assert not torch.equal(both.image, photo(40, 40))
 
 
@@ -80,14 +101,15 @@ def test_attention_is_a_softmax_over_the_references_and_none():
         torch.randn(1, 8, 3, 3),
         torch.randn(3, 8, 3, 3),
     )
-    mixed, shares = attention(own, [(r[None], torch.ones(1, 1, 3, 3)) for r in references])
+    batch = ReferenceBatch.stack(references.split(1), [np.eye(3)] * 3, [0] * 3)
+    mixed, shares = attention(own, references, torch.ones(3, 1, 3, 3), batch)
     logits = (attention.query(own) * attention.key(references)).view(3, 2, 4, 3, 3).mean(2)
     weights = torch.cat([logits + attention.merit(references), torch.zeros(1, 2, 3, 3)]).softmax(0)[
         :3
     ]
     expected = (weights.repeat_interleave(4, 1) * attention.value(references)).sum(0)
     torch.testing.assert_close(mixed[0], expected, atol=2e-3, rtol=0)
-    torch.testing.assert_close(shares[0], weights.mean(1), atol=2e-3, rtol=0)
+    torch.testing.assert_close(shares[:, 0], weights.mean(1), atol=2e-3, rtol=0)
 
 
 class Spy(Matcher):
@@ -120,9 +142,10 @@ def test_stage_one_matches_the_enlarged_input_and_stage_two_its_result(split):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: AddonConfig(preset="huge"), "preset: input should be 'tiny'"),
+        (lambda: AddonConfig(preset="huge"), "preset: input should be 'standard'"),
         (lambda: AddonConfig(width=3), "width: there is no such setting"),
         (lambda: AddonConfig(stages=[]), "stages"),
+        (lambda: AligningStageConfig(role="robust", channels=[8], blocks=[]), "a number for each"),
         (lambda: small_addon(heads=3), "multiples of 3 heads"),
     ],
 )

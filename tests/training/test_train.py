@@ -13,7 +13,17 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from helpers import PaddedNet, awaken, save_image, small_addon, stereo_pair
-from rebair_sdk import Degradation, Phase, RebairError, Task, TrainConfig, evaluate, train, wrap
+from rebair_sdk import (
+    Degradation,
+    Phase,
+    RebairError,
+    Task,
+    TrainConfig,
+    evaluate,
+    sample,
+    train,
+    wrap,
+)
 from rebair_sdk.images import read_picture
 from rebair_sdk.scenes import Scene, find_scenes
 from rebair_sdk.training import cache as caching
@@ -134,27 +144,28 @@ def batch_maker(restorer, scenes, folder, **fields):
 @pytest.mark.parametrize("share", [0, 0.2, 0.6])
 def test_the_share_of_samples_with_an_unrelated_reference(scenes, tmp_path, share):
     batch_at = batch_maker(fresh(), scenes, tmp_path, unrelated_share=share, batch_size=16)
-    unrelated = torch.cat([batch_at(step).unrelated.any(1) for step in range(40)])
-    assert unrelated.float().mean() == pytest.approx(share, abs=0.05)
+    unrelated = sum(batch_at(step).unrelated.sum() for step in range(40))
+    assert unrelated / (40 * 16) == pytest.approx(share, abs=0.05)
 
 
-def test_crops_get_as_many_second_tries_as_in_use_and_strangers_get_none(scenes, tmp_path):
-    batch_at, counts = batch_maker(fresh(), scenes, tmp_path, unrelated_share=0.5), set()
-    for batch in map(batch_at, range(30)):
-        sources = batch.matching(batch.restored)(1, batch.restored)
-        tries = [source for source in sources if source.repeats is not None]
-        counts.add(len(tries))
-        assert not any(one.confidence[batch.unrelated[:, 0] > 0].any() for one in tries)
-    # A shifted start, larger cells and smaller ones; or none, as other matchers give.
-    assert {0, 3} <= counts
-
-
-def test_mirrored_crops_keep_their_matches(scenes, tmp_path):
+def test_mirrored_crops_keep_their_matches_and_their_homographies(scenes, tmp_path):
     batch_at = batch_maker(fresh("post", "pre"), scenes, tmp_path, unrelated_share=0)
     for batch in map(batch_at, range(16)):
-        warped = batch.matching(batch.restored)(1, batch.restored)[0].warped()
-        slopes = (image.diff(dim=3).flatten() for image in (warped, batch.target))
-        assert torch.cosine_similarity(*slopes, dim=0) > 0.4
+        references, points, *_ = batch.matching(batch.restored)(1, batch.restored)
+        pictures = sample(references.pixels, points), batch.target[batch.owners]
+        assert torch.cosine_similarity(*(p.diff(dim=3).flatten() for p in pictures), dim=0) > 0.4
+        assert references.cell_flow(points, 4).abs().median() < 4
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_the_shipped_addon_trains_further_aligner_included(scenes, tmp_path, live, device):
+    restorer = wrap("tiny-edsr-x4", device=device)
+    before = weights_of(restorer)
+    phases = [Phase(stages=[2], steps=1), Phase(stages=[1, 2], steps=2)]
+    config = quick(steps=3, phases=phases, batch_size=2, learning_rate=1e-4, live_matching=live)
+    assert train(restorer, scenes, tmp_path, config).gain > 5
+    assert not any(torch.equal(w, before[name]) for name, w in restorer.state_dict().items())
+    assert wrap("tiny-edsr-x4", addon=tmp_path).matcher_names == ("coarse", None)
 
 
 def test_validation_photos_are_never_trained_on(scenes):

@@ -1,4 +1,4 @@
-"""A first answer to where a reference lies: homographies through paired keypoints."""
+"""The planes of a scene: homographies through paired keypoints."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,9 +12,7 @@ from rebair_sdk.matching.geometry import Homography, map_points
 from rebair_sdk.matching.keypoints import Keypoints, Pairs, pair_up
 
 _MOST_PLANES, _PLANE_DEPTH, _MOST_VOTERS = 5, 1.5, 800
-_FEWEST_INLIERS, _FEWEST_VOTES, _FEWEST_IN_A_PART, _PART_TOLERANCE = 8, 5, 20, 16
-_WITHIN_REACH = 48
-"""In pixels: what a matcher can make up for. A part that is no further off matches as the whole."""
+_FEWEST_INLIERS, _FEWEST_VOTES = 8, 5
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Location:
     """Reference pixels for each image pixel, where the two were found to agree."""
 
 
-def locate(image: Keypoints, reference: Keypoints) -> Location | None:
+def main_plane(image: Keypoints, reference: Keypoints) -> Location | None:
     """None if the two share too few keypoints."""
     planes = fit_planes(pair_up(image, reference), 2 * image.precision)
     return next((location for location, _ in planes), None)
@@ -44,7 +42,7 @@ def _fit_homography(pairs: Pairs, tolerance: float) -> Location | None:
         return None
     if (homography := _undone(inverse)) is None:
         return None
-    return _plausible(homography, pairs.points[mask[:, 0] > 0], _FEWEST_INLIERS)
+    return plausible(homography, pairs.points[mask[:, 0] > 0], _FEWEST_INLIERS)
 
 
 def _fit_by_votes(pairs: Pairs, tolerance: float) -> Location | None:
@@ -68,7 +66,7 @@ def _fit_by_votes(pairs: Pairs, tolerance: float) -> Location | None:
     inverse, mask = fit(pairs.matches, pairs.points, None, cv2.RANSAC, tolerance)
     if (homography := _undone(inverse)) is None:
         return None
-    return _plausible(homography, pairs.points[mask[:, 0] > 0], _FEWEST_VOTES)
+    return plausible(homography, pairs.points[mask[:, 0] > 0], _FEWEST_VOTES)
 
 
 def fit_planes(pairs: Pairs, tolerance: float) -> Iterator[tuple[Location, Pairs]]:
@@ -83,22 +81,6 @@ def fit_planes(pairs: Pairs, tolerance: float) -> Iterator[tuple[Location, Pairs
         pairs = pairs.where(~explained)
 
 
-def fit_part(pairs: Pairs, whole: Location | None) -> Location | None:
-    """`whole`, with an affine correction if the pairs of one part of the image call for it."""
-    if len(pairs.points) < _FEWEST_IN_A_PART:
-        return whole
-    base = whole.homography if whole else np.eye(3)
-    laid_over = map_points(np.linalg.inv(base), pairs.matches)
-    inverse, mask = cv2.estimateAffine2D(laid_over, pairs.points, None, cv2.RANSAC, _PART_TOLERANCE)
-    if (correction := _undone(inverse)) is None:
-        return whole
-    inliers = mask[:, 0] > 0
-    misses = np.linalg.norm(laid_over - pairs.points, axis=1)
-    if whole and np.sum(misses < _WITHIN_REACH) > 0.8 * inliers.sum():
-        return whole
-    return _plausible(base @ correction, pairs.points[inliers], _FEWEST_IN_A_PART) or whole
-
-
 def _undone(fitted: NDArray[Any] | None) -> Homography | None:
     """The inverse of what OpenCV fitted, 2 x 3 or 3 x 3, if there is one."""
     if fitted is None:
@@ -107,16 +89,16 @@ def _undone(fitted: NDArray[Any] | None) -> Homography | None:
     return np.linalg.inv(square) if abs(np.linalg.det(square)) > 1e-12 else None
 
 
-def _plausible(
-    homography: Homography, inliers: NDArray[np.float64], fewest: int
-) -> Location | None:
-    inliers = np.unique(inliers.round(), axis=0)
-    if len(inliers) < fewest:
+def plausible(homography: Homography, inliers: NDArray[np.float64], fewest: int) -> Location | None:
+    """None if it mirrors or squeezes the image, or too few different points support it."""
+    if len(np.unique(inliers.round() @ [1, 1j])) < fewest:
         return None
     centre = homography @ [*np.median(inliers, axis=0), 1]
+    if not centre[2]:
+        return None
     homography, centre = homography / centre[2], centre / centre[2]
     jacobian = homography[:2, :2] - np.outer(centre[:2], homography[2, :2])
     longest, shortest = np.linalg.svd(jacobian, compute_uv=False)
     depths = inliers @ homography[2, :2] + homography[2, 2]
-    plausible = np.linalg.det(jacobian) > 0 and longest < 3 * shortest and depths.min() > 0.3
-    return Location(homography, float(np.sqrt(longest * shortest))) if plausible else None
+    is_sane = np.linalg.det(jacobian) > 0 and longest < 3 * shortest and depths.min() > 0.3
+    return Location(homography, float(np.sqrt(longest * shortest))) if is_sane else None

@@ -1,0 +1,129 @@
+"""Dense matching at an eighth of the size: compare cells, then let good matches spread.
+
+The planes, their order and their scaling are part of the weights' format.
+"""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rebair_flow.volume import MARGIN, CostVolume
+from rebair_sdk import (
+    Correspondences,
+    Match,
+    Matcher,
+    PairBatch,
+    Region,
+    ops,
+    pad_to,
+    read_weights,
+    size_of,
+)
+
+WEIGHTS = Path(__file__).parent / "weights" / "coarse.safetensors"
+CELL = 8
+
+_DESCRIPTOR, _CONTEXT = 64, 32
+_SHARPNESS, _ABSENCE_PENALTY = 20, 10
+"""A score is this many times a cosine, less the penalty for a cell that is off the reference."""
+_WINDOW, _NEIGHBOURS, _DILATIONS = 7, 5, (3, 2, 1)
+"""In each round a cell reads the scores around its flow, and may take a neighbour's or none."""
+_OFFERS = _NEIGHBOURS**2 + 1
+_INPUTS = {"scores": _WINDOW**2 + _OFFERS, "roughness": 3, "best": 2, "context": _CONTEXT}
+
+
+class CoarseMatcher(Matcher):
+    role, capturable = "robust", True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.describe = nn.Sequential(
+            ops.conv(16, 48),
+            ops.ResidualBlock(48),
+            nn.Conv2d(48, 96, 3, 2, 1),
+            ops.UNet((96, 1, 1), (128, 2, 0)),
+            ops.conv(96, _DESCRIPTOR + _CONTEXT, 1),
+        )
+        self.distance_weight = nn.Parameter(torch.zeros(()))
+        self.score_weight = nn.Parameter(torch.zeros(()))
+        self.read = ops.conv(sum(_INPUTS.values()), 64, 1)
+        self.update = ops.UNet((64, 1, 1), (96, 1, 0))
+        self.write = ops.conv(64, 2 + 1 + _OFFERS)
+        self.load_state_dict(read_weights(WEIGHTS))
+        self.to(memory_format=torch.channels_last)
+
+    def search(self, images: Tensor, references: Tensor, owners: Tensor) -> Correspondences:
+        """The images are turned four ways, since the descriptors depend on the angle."""
+        turned = [images.rot90(turns, (2, 3)) for turns in range(1, 4)]
+        descriptors = self._features(self._planes(torch.cat([references, images, *turned])))[0]
+        theirs, *ours = descriptors.split([len(references)] + [len(images)] * 4)
+        upright = torch.stack([one.rot90(-turns, (2, 3)) for turns, one in enumerate(ours)], 4)
+        centres = ops.pixel_grid(size_of(theirs), images.device, CELL)[0].flatten(1).T
+        # Every second cell is enough, and an odd step spreads them over rows and columns.
+        step = 3
+        queries = _SHARPNESS * upright.flatten(2, 3)[:, :, ::step].flatten(2).mT
+        with torch.autocast(images.device.type, enabled=False):
+            scores = queries.index_select(0, owners) @ theirs.flatten(2)
+        probability, index = scores.view(len(theirs), -1, 4 * len(centres)).softmax(2).max(2)
+        return Correspondences(centres[::step], centres[index % len(centres)], probability)
+
+    def match_batch(self, pairs: PairBatch) -> Match:
+        references, whole = pairs.references, Region(0, 0, *size_of(pairs.images))
+        height, width = (n + -n % (2 * CELL) for n in whole.size)
+        margin, device = MARGIN * CELL, pairs.images.device
+        grid = ops.pixel_grid((height + 2 * margin, width + 2 * margin), device) - margin
+        points = ops.project(references.homographies, grid)
+        exists = references.holds(points).float()
+        laid_over = ops.sample(references.pixels, references.clamp(points), "bilinear")
+        theirs, _ = self._features(self._planes(laid_over.sub_(0.5).mul_(exists).add_(0.5)))
+        ours, context = self._features(self._planes(pad_to(pairs.images, (height, width))))
+
+        # One more channel takes the penalty into the product.
+        ours = F.pad(_SHARPNESS * ours, (0, 0, 0, 0, 0, 1), value=_ABSENCE_PENALTY)
+        theirs = torch.cat([theirs, F.avg_pool2d(exists, CELL) - 1], 1)
+        volume = CostVolume(references.for_each(ours), theirs, self.distance_weight)
+        flow, confidence = self._propagate(volume, references.for_each(context))
+
+        grid = whole.of(grid[..., margin:, margin:])
+        points = ops.project(
+            references.homographies, whole.of(ops.upsample(CELL * flow, CELL)) + grid
+        )
+        return Match(points - grid, whole.of(ops.upsample(confidence, CELL)))
+
+    @staticmethod
+    def _planes(images: Tensor) -> Tensor:
+        """Colour, and texture of unit contrast, at half size."""
+        half = F.avg_pool2d(images, 2)
+        grey = ops.to_grey(half)
+        texture = grey - ops.blur(grey, ops.WIDE)
+        texture = texture * (ops.blur(texture.square(), ops.WIDE) + 1e-4).rsqrt()
+        return ops.fold([4 * half - 2, texture], 2)
+
+    def _features(self, planes: Tensor) -> tuple[Tensor, Tensor]:
+        """For each cell, a descriptor of unit length in float32, and context for `update`."""
+        descriptors, context = self.describe(planes).split([_DESCRIPTOR, _CONTEXT], 1)
+        return F.normalize(descriptors.float(), dim=1), context
+
+    def _propagate(self, volume: CostVolume, context: Tensor) -> tuple[Tensor, Tensor]:
+        """The flow in cells, and the probability that the scores give to its surroundings."""
+        flow, best = volume.flow, volume.best
+        window = ops.pixel_grid((_WINDOW, _WINDOW), flow.device).view(1, 2, -1, 1, 1) - _WINDOW // 2
+        fixed = torch.cat([ops.fold([best / 5 - 3, best - volume.log_total]), context], 1)
+        for dilation in _DILATIONS:
+            flows = torch.cat([flow[:, :, None] + window, _offers(flow, dilation)], 2)
+            scores = volume.look_up(flows) - best
+            planes = torch.cat([ops.fold([scores / 4 + 1, ops.flow_roughness(flow)]), fixed], 1)
+            written = ops.unfold(self.write(self.update(self.read(planes))))
+            step, trust, preferences = written.split([2, 1, _OFFERS], 1)
+            offers = _offers(torch.cat([flow + step, trust], 1), dilation)
+            logits = (preferences + offers[:, 2]).addcmul(scores[:, -_OFFERS:], self.score_weight)
+            flow = (offers[:, :2] * logits.softmax(1)[:, None]).sum(2)
+        near = scores[:, : _WINDOW**2].unflatten(1, (1, _WINDOW, _WINDOW))[:, :, 2:-2, 2:-2]
+        return flow, (near.exp().sum((2, 3)) * (best - volume.log_total).exp()).clamp(max=1)
+
+
+def _offers(planes: Tensor, dilation: int) -> Tensor:
+    """R x C x OFFERS x h x w: each neighbour's, and zero."""
+    return F.pad(ops.neighbours(planes, _NEIGHBOURS, dilation), (0, 0, 0, 0, 0, 1))

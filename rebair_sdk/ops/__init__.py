@@ -1,0 +1,27 @@
+"""Batched tensor operations and layers, for the core and for plugins. All of them compile."""
+
+from rebair_sdk.ops.filters import WIDE, blur, downsample, gradients, neighbours, upsample
+from rebair_sdk.ops.layers import ResidualBlock, UNet, conv, fold, output_conv, unfold
+from rebair_sdk.ops.warping import flow_roughness, inside, pixel_grid, project, sample
+from rebair_sdk.pixels import to_grey
+
+__all__ = [
+    "WIDE",
+    "ResidualBlock",
+    "UNet",
+    "blur",
+    "conv",
+    "downsample",
+    "flow_roughness",
+    "fold",
+    "gradients",
+    "inside",
+    "neighbours",
+    "output_conv",
+    "pixel_grid",
+    "project",
+    "sample",
+    "to_grey",
+    "unfold",
+    "upsample",
+]

@@ -1,0 +1,77 @@
+"""Fixed filters on float32 N x C x H x W. The border repeats outwards, and autocast is ignored."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rebair_sdk.pixels import cubic
+
+Taps = tuple[float, ...]
+
+NARROW: Taps = (1 / 4, 2 / 4, 1 / 4)
+WIDE: Taps = (1 / 64, 6 / 64, 15 / 64, 20 / 64, 15 / 64, 6 / 64, 1 / 64)
+"""Binomial filters, with standard deviations of 0.7 and 1.2 pixels."""
+
+_MANY_CHANNELS = 16
+"""From here up, a CPU filters channels-last planes several times faster."""
+
+
+def _bicubic_taps(factor: int) -> Taps:
+    taps = cubic((torch.arange(4 * factor, device="cpu") - (4 * factor - 1) / 2) / factor)
+    return tuple((taps / taps.sum()).tolist())
+
+
+_BICUBIC = {factor: _bicubic_taps(factor) for factor in (2, 4)}
+
+
+def _kernel(taps: Taps, channels: int, device: torch.device) -> Tensor:
+    line = torch.tensor(taps, dtype=torch.float32, device=device)
+    return line.outer(line).repeat(channels, 1, 1, 1)
+
+
+@cache
+def _kept_kernel(taps: Taps, channels: int, device: torch.device) -> Tensor:
+    """Sending a kernel to a GPU waits for it, so each is sent once."""
+    with torch.inference_mode(False):
+        return _kernel(taps, channels, device)
+
+
+def blur(planes: Tensor, taps: Taps = NARROW, stride: int = 1) -> Tensor:
+    """With `taps` along both axes. H and W are multiples of `stride`."""
+    count, channels, height, width = planes.shape
+    if channels < _MANY_CHANNELS:
+        planes = planes.reshape(1, count * channels, height, width)
+    else:
+        planes = planes.contiguous(memory_format=torch.channels_last)
+    make = _kernel if torch.compiler.is_compiling() else _kept_kernel
+    kernel = make(taps, int(planes.shape[1]), planes.device)
+    with torch.autocast(planes.device.type, enabled=False):
+        padded = F.pad(planes, ((len(taps) - stride) // 2,) * 4, "replicate")
+        blurred = F.conv2d(padded, kernel, stride=stride, groups=len(kernel))
+    return blurred.contiguous().view(count, channels, height // stride, width // stride)
+
+
+def downsample(planes: Tensor, factor: int) -> Tensor:
+    """Bicubic and antialiased, by 2 or 4."""
+    return blur(planes, _BICUBIC[factor], factor)
+
+
+def upsample(planes: Tensor, factor: int) -> Tensor:
+    """Bilinear."""
+    return F.interpolate(planes, scale_factor=factor, mode="bilinear")
+
+
+def gradients(planes: Tensor) -> tuple[Tensor, Tensor]:
+    """Central differences along x and y."""
+    half = F.pad(planes / 2, (1, 1, 1, 1), "replicate")
+    return half[..., 1:-1, 2:] - half[..., 1:-1, :-2], half[..., 2:, 1:-1] - half[..., :-2, 1:-1]
+
+
+def neighbours(planes: Tensor, side: int, dilation: int = 1) -> Tensor:
+    """N x C x side^2 x H x W: the square around each pixel, row by row."""
+    count, channels, height, width = planes.shape
+    padded = F.pad(planes, (side // 2 * dilation,) * 4, "replicate")
+    shifted = padded.unfold(2, height, dilation).unfold(3, width, dilation)
+    return shifted.reshape(count, channels, side**2, height, width)

@@ -1,0 +1,111 @@
+"""Learned sub-pixel alignment. Flows are what a reference's homography leaves over, in pixels."""
+
+import math
+from itertools import product
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rebair_sdk import ops
+from rebair_sdk.config import AligningStageConfig
+from rebair_sdk.matching.batch import CELL, ReferenceBatch
+from rebair_sdk.pixels import size_of, to_grey
+from rebair_sdk.refiner.agreement import PLANES, STEPS, ImageBands
+from rebair_sdk.refiner.draft import DETAIL_GAIN, Draft
+
+STRIDE = AligningStageConfig.stride
+"""H and W are multiples of this."""
+STATE_CHANNELS, ROUGHNESS_PLANES = 64, 3
+
+_CONTEXT_CHANNELS = 32
+_NEAR, _FAR = 1, 3
+"""A cell may take the flows of the 3x3 cells at each of these distances."""
+# What the network writes, and its values before training: the cell's own flow, moved by the steps
+# that the two coarsest bands of the result ask for.
+_OUTPUTS = {
+    "step": [0.0, 0.0],
+    "trust": [0.0],
+    "gates": [0, 0, 0, 0, 0.5, 0, 0.3, 0],
+    "preferences": [0, 0, 0, 0, 1.5, 0, 0, 0, 0] + [-2.0] * 9,
+}
+
+
+class Alignment(NamedTuple):
+    flow: Tensor
+    """R x 2 x H/4 x W/4."""
+    state: Tensor | None = None
+    """R x STATE_CHANNELS x H/4 x W/4: what the aligner remembers from round to round."""
+
+
+class ImageEncoder(nn.Sequential):
+    """Features of the image alone, at half its size."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(ops.conv(8 * 2**2, width), ops.ResidualBlock(width))
+
+    def encode(self, image: Tensor, draft: Draft) -> Tensor:
+        """`image`, N x 3 x H x W, is the result so far."""
+        planes = {
+            "image": 4 * image - 2,
+            "removed": DETAIL_GAIN * (draft.enlarged - draft.restored),
+            "added": DETAIL_GAIN * to_grey(image - draft.restored),
+            "scale": (2 / draft.scale.clamp(min=1) - 1).view(-1, 1, 1, 1).expand_as(image[:, :1]),
+        }
+        return self(ops.fold(list(planes.values()), 2))
+
+
+class Aligner(nn.Module):
+    """In each round it weighs the Gauss-Newton steps, and chooses which neighbours to follow."""
+
+    def __init__(self, image_channels: int, rounds: int) -> None:
+        super().__init__()
+        self.rounds, width = rounds, STATE_CHANNELS
+        self.context = nn.Conv2d(image_channels, _CONTEXT_CHANNELS, 2, 2)
+        self.read = ops.conv(PLANES + ROUGHNESS_PLANES + 1 + _CONTEXT_CHANNELS + width, width, 1)
+        self.update = ops.UNet((width, 1, 1), (96, 1, 1), (96, 1, 0))
+        self.write = ops.output_conv(width, [n for start in _OUTPUTS.values() for n in start])
+        self.upsampling = ops.output_conv(width, _bilinear_logits(), 1)
+
+    def forward(
+        self, features: Tensor, bands: ImageBands, references: ReferenceBatch, start: Alignment
+    ) -> tuple[Alignment, Tensor]:
+        """From the `ImageEncoder`'s features. Also returns the R x 2 x H x W points found."""
+        (flow, state), context = start, references.for_each(self.context(features))
+        state = (
+            context.new_zeros(len(flow), *size_of(flow), STATE_CHANNELS).permute(0, 3, 1, 2)
+            if state is None
+            else state
+        )
+        grid = ops.pixel_grid((CELL * flow.shape[2], CELL * flow.shape[3]), flow.device)
+        grey = to_grey(references.pixels)
+        for _ in range(self.rounds):
+            flow = flow.detach()
+            points = ops.project(references.homographies, ops.upsample(flow, CELL).add_(grid))
+            agreement = bands.compare(ops.sample(grey, references.clamp(points)))
+            exists = references.holds(points[..., CELL // 2 :: CELL, CELL // 2 :: CELL])
+            planes = ops.fold([agreement.planes, ops.flow_roughness(flow), exists])
+            state = self.update(self.read(torch.cat([planes, context, state], 1)))
+            flow = self._moved(flow, agreement.steps, state)
+        points = ops.project(references.homographies, grid + self._dense(flow, state))
+        return Alignment(flow, state), points
+
+    def _moved(self, flow: Tensor, steps: Tensor, state: Tensor) -> Tensor:
+        step, trust, gates, preferences = ops.unfold(self.write(state)).split([2, 1, STEPS, 18], 1)
+        moved = torch.cat([flow + step + (gates[:, :, None] * steps).sum(1), trust], 1)
+        offers = torch.cat([ops.neighbours(moved, 3, _NEAR), ops.neighbours(moved, 3, _FAR)], 2)
+        return (offers[:, :2] * (preferences + offers[:, 2]).softmax(1)[:, None]).sum(2)
+
+    def _dense(self, flow: Tensor, state: Tensor) -> Tensor:
+        """Convex upsampling: each pixel mixes the flows of 3x3 cells, so that edges stay sharp."""
+        weights = ops.unfold(self.upsampling(state)).unflatten(1, (1, 9, CELL**2)).softmax(2)
+        mixed = (weights * ops.neighbours(flow, 3)[:, :, :, None]).sum(2)
+        return ops.unfold(mixed.flatten(1, 2), CELL)
+
+
+def _bilinear_logits() -> list[float]:
+    def share(cell: int, pixel: int) -> float:
+        return max(1 - abs(cell - (pixel - (CELL - 1) / 2) / CELL), 0)
+
+    places = product((-1, 0, 1), (-1, 0, 1), range(CELL), range(CELL))
+    return [math.log(share(row, y) * share(column, x) + 2e-3) for row, column, y, x in places]
