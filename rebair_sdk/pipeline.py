@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from rebair_sdk.checks import check_finite, is_finite
 from rebair_sdk.choice import side_that_serves
 from rebair_sdk.matching.localization import Overlay, locate
 from rebair_sdk.network import Network
+from rebair_sdk.network_runner import RunNetwork
 from rebair_sdk.photos import Look, Photo
 from rebair_sdk.pixels import (
     Size,
@@ -46,8 +47,6 @@ _PIXELS_AT_ONCE = (3_600_000, 12_000_000)
 """Of tiles, counted once for each reference: on a CPU, and at most on a GPU."""
 _GPU_BYTES_PER_PIXEL = 2000
 """A pixel takes a quarter of this, which leaves the rest of the card to others."""
-
-RunNetwork = Callable[..., tuple[Tensor, Tensor]]
 
 
 class Outcome(NamedTuple):

@@ -29,7 +29,7 @@ _LEAST_CONTRAST = 0.01
 """A blank area fits anywhere."""
 _WITHIN_REACH, _TOLERANCE = 48, 16
 """In pixels: what a matcher can make up for, and how near a further plane's matches lie to it."""
-_FEWEST_MATCHES, _LEAST_SHARE = 8, 0.1
+_FEWEST_MATCHES, _LEAST_SHARE = 8, 0.03
 """What a plane has to add on a tile to be worth a match of its own."""
 _MOST_PLANES = 2
 

@@ -193,7 +193,7 @@ class Restorer(nn.Module):
             self.backbone.choose_precision()
         self.backbone.fast_precision = self.precision
         if self._runner:
-            self._runner.release()
+            self._runner.reset()
             self.network.precision = self.precision
         return super()._apply(lambda tensor: tensor.to(probe.device), recurse)
 

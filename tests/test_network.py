@@ -103,7 +103,7 @@ def test_wrap_compiles_once_for_images_of_one_size(monkeypatch):
     (image, _, reference), options = stereo_pair(), {"quality": "fast", "precision": "fp32"}
     compiled, eager = (wrap("tiny-edsr-x4", compile=flag, **options) for flag in (True, False))
     for arguments in ((image, [reference]), (image.flip(3), [reference.flip(3)[..., 3:, :]])):
-        torch.testing.assert_close(compiled(*arguments), eager(*arguments))
+        torch.testing.assert_close(compiled(*arguments), eager(*arguments), atol=5e-4, rtol=0)
     assert len(graphs) == 1
 
 

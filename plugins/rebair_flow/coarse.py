@@ -42,7 +42,7 @@ class CoarseMatcher(Matcher):
         self.describe = nn.Sequential(
             ops.conv(16, 48),
             ops.ResidualBlock(48),
-            nn.Conv2d(48, 96, 3, 2, 1),
+            ops.conv(48, 96, 3, 2),
             ops.UNet((96, 1, 1), (128, 2, 0)),
             ops.conv(96, _DESCRIPTOR + _CONTEXT, 1),
         )
@@ -60,14 +60,16 @@ class CoarseMatcher(Matcher):
         descriptors = self._features(self._planes(torch.cat([references, images, *turned])))[0]
         theirs, *ours = descriptors.split([len(references)] + [len(images)] * 4)
         upright = torch.stack([one.rot90(-turns, (2, 3)) for turns, one in enumerate(ours)], 4)
-        centres = ops.pixel_grid(size_of(theirs), images.device, CELL)[0].flatten(1).T
-        # Every second cell is enough, and an odd step spreads them over rows and columns.
-        step = 3
-        queries = _SHARPNESS * upright.flatten(2, 3)[:, :, ::step].flatten(2).mT
-        with torch.autocast(images.device.type, enabled=False):
-            scores = queries.index_select(0, owners) @ theirs.flatten(2)
-        probability, index = scores.view(len(theirs), -1, 4 * len(centres)).softmax(2).max(2)
-        return Correspondences(centres[::step], centres[index % len(centres)], probability)
+        centres = ops.pixel_grid(size_of(theirs), images.device, CELL)
+        queries = (_SHARPNESS * _every_third(upright)).flatten(2).mT
+        scores = queries.index_select(0, owners) @ theirs.flatten(2)
+        scores = scores.view(len(theirs), -1, 4 * scores.shape[2])
+        best, index = scores.max(2, keepdim=True)
+        probability = 1 / scores.sub_(best).exp_().sum(2, dtype=torch.float32)
+        every = centres[0].flatten(1).T
+        return Correspondences(
+            _every_third(centres)[0].T, every[index[..., 0] % len(every)], probability
+        )
 
     def match_batch(self, pairs: PairBatch) -> Match:
         references, whole = pairs.references, Region(0, 0, *size_of(pairs.images))
@@ -122,6 +124,11 @@ class CoarseMatcher(Matcher):
             flow = (offers[:, :2] * logits.softmax(1)[:, None]).sum(2)
         near = scores[:, : _WINDOW**2].unflatten(1, (1, _WINDOW, _WINDOW))[:, :, 2:-2, 2:-2]
         return flow, (near.exp().sum((2, 3)) * (best - volume.log_total).exp()).clamp(max=1)
+
+
+def _every_third(planes: Tensor) -> Tensor:
+    """From N x C x h x w ... to N x C x K ...: cells that lie on diagonals, and not in columns."""
+    return planes[:, :, :, int(planes.shape[3] % 3 == 0) :].flatten(2, 3)[:, :, ::3]
 
 
 def _offers(planes: Tensor, dilation: int) -> Tensor:

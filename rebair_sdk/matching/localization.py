@@ -19,10 +19,10 @@ from rebair_sdk.matching.ransac import fit_homographies
 from rebair_sdk.photos import Photo
 from rebair_sdk.pixels import Size, resize, size_of, to_grey
 
-_PAIRS_AT_ONCE = 48
+_PAIRS_AT_ONCE = 24
 _SURE = 0.25
 """The probability from which a match counts."""
-_TOLERANCE = 8
+_TOLERANCE = 12
 """In pixels of a thumbnail."""
 _LEAST_SHARE, _FEWEST_MATCHES = 0.15, 12
 """Of the image's points: how many a homography has to explain for keypoints to be spared."""

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from rebair_sdk.matching.geometry import Homography, Points, resizing
 from rebair_sdk.pixels import Size, resize, scaled, size_of, to_rgb
 
-SIDE = 256
+SIDE = 384
 
 _RIM = 8
 """The edges of any two pictures look alike, so matches this near to them do not count."""

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rebair_sdk.ops.casting import Conv, TransposedConv
 
-def conv(inputs: int, outputs: int, kernel: int = 3) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2)
+
+def conv(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:
+    """Padded so that the output has the input's size, divided by the stride."""
+    return Conv(inputs, outputs, kernel, stride, (kernel - 1) // 2)
 
 
 def output_conv(inputs: int, start: Sequence[float], kernel: int = 3) -> nn.Conv2d:
@@ -55,8 +58,8 @@ class UNet(nn.Module):
         self.after = nn.Sequential(*(ResidualBlock(width) for _ in range(after)))
         self.deeper = UNet(*levels[1:]) if levels[1:] else None
         if levels[1:]:
-            self.down = nn.Conv2d(width, levels[1][0], 2, 2)
-            self.up = nn.ConvTranspose2d(levels[1][0], width, 2, 2)
+            self.down = conv(width, levels[1][0], 2, 2)
+            self.up = TransposedConv(levels[1][0], width, 2, 2)
 
     def forward(self, features: Tensor, second_level: Tensor | None = None) -> Tensor:
         """`second_level` is added to the features that enter that level."""

@@ -61,7 +61,7 @@ class Aligner(nn.Module):
     def __init__(self, image_channels: int, rounds: int) -> None:
         super().__init__()
         self.rounds, width = rounds, STATE_CHANNELS
-        self.context = nn.Conv2d(image_channels, _CONTEXT_CHANNELS, 2, 2)
+        self.context = ops.conv(image_channels, _CONTEXT_CHANNELS, 2, 2)
         self.read = ops.conv(PLANES + ROUGHNESS_PLANES + 1 + _CONTEXT_CHANNELS + width, width, 1)
         self.update = ops.UNet((width, 1, 1), (96, 1, 1), (96, 1, 0))
         self.write = ops.output_conv(width, [n for start in _OUTPUTS.values() for n in start])
