@@ -4,15 +4,16 @@ import json
 import os
 import runpy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from statistics import fmean, median
 
 import torch
+from torch import Tensor
 
-from rebair_sdk import Restorer, psnr
-from rebair_sdk.images import read_picture
+from rebair_sdk import Restorer, psnr, resize
+from rebair_sdk.images import Picture, read_photo, read_picture, write_picture
 from rebair_sdk.scenes import Scene, as_target, find_scenes
 from rebair_sdk.training.plan import split_scenes
 
@@ -21,10 +22,27 @@ DATA = SHARED / "data"
 TRAINING_FOLDERS = [DATA / "train", DATA / "singles"]
 VALIDATION_SHARE = 0.06
 EVAL_SCENES = find_scenes(DATA / "eval")
+SCENE = DATA / "eval/medium_sceaux"
+# The output's height and width, and the number of references of that size.
+JOBS = {"standard job": (332, 500, 5), "1.2 MP": (948, 1264, 3), "12 MP": (3000, 4000, 3)}
+
+
+def job(height: int, width: int, count: int) -> tuple[Tensor, list[Tensor]]:
+    """An input for an output of this size, and references of this size."""
+    references = [read_photo(path) for path in sorted(SCENE.glob("ref*"))[:count]]
+    image = resize(read_photo(SCENE / "target.png"), (height // 4, width // 4))
+    return image, [resize(reference, (height, width)) for reference in references]
+
+
+def as_files(folder: Path, image: Tensor, references: Iterable[Tensor]) -> tuple[Path, Path]:
+    write_picture(Picture(image), folder / "input.png")
+    for index, reference in enumerate(references):
+        write_picture(Picture(reference), folder / f"references/{index}.jpg")
+    return folder / "input.png", folder / "references"
 
 
 def validation_scenes() -> list[Scene]:
-    """Those that the shipped add-on, classifier and `ccn` recipe hold out."""
+    """Those that the classifier and the `ccn` recipe hold out."""
     scenes = [scene for folder in TRAINING_FOLDERS for scene in find_scenes(folder)]
     return split_scenes(scenes, VALIDATION_SHARE)[1]
 

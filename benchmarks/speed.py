@@ -7,32 +7,25 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 import torch
-from common import SHARED, report, seconds, stand_in, yardstick
+from common import JOBS, SCENE, SHARED, as_files, job, report, seconds, stand_in, yardstick
 from stages import breakdown
-from torch import Tensor
 
 from rebair_sdk import AddonConfig, Degradation, TrainConfig, load_matcher, train, wrap
 from rebair_sdk.evaluation.costs import peak_memory_gb
 from rebair_sdk.images import Picture, read_photo, write_picture
 from rebair_sdk.pixels import resize
 
-SCENE = SHARED / "data/eval/medium_sceaux"
-
-
 # A child's peak memory counts its parent's, so a small process in between reads it.
 MEASURED = (
     "import resource, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
-# The output's height and width, and the number of references of that size.
-JOBS = {"standard job": (332, 500, 5), "1.2 MP": (948, 1264, 3), "12 MP": (3000, 4000, 3)}
 TINY = "--backbone=tiny-edsr-x4"
 
 
@@ -50,20 +43,6 @@ def command(name: str, *arguments: object) -> None:
     ]
     kilobytes = int(subprocess.check_output(line))
     report(name, time.perf_counter() - start, f"{kilobytes / 2**20:.2f} GB")
-
-
-def job(height: int, width: int, count: int) -> tuple[Tensor, list[Tensor]]:
-    """An input for an output of this size, and references of this size."""
-    references = [read_photo(path) for path in sorted(SCENE.glob("ref*"))[:count]]
-    image = resize(read_photo(SCENE / "target.png"), (height // 4, width // 4))
-    return image, [resize(reference, (height, width)) for reference in references]
-
-
-def as_files(folder: Path, image: Tensor, references: Iterable[Tensor]) -> tuple[Path, Path]:
-    write_picture(Picture(image), folder / "input.png")
-    for index, reference in enumerate(references):
-        write_picture(Picture(reference), folder / f"references/{index}.jpg")
-    return folder / "input.png", folder / "references"
 
 
 def restore_command(name: str, inputs: Path, references: Path, *options: str) -> None:

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from unittest.mock import patch
 
-from rebair_sdk import placement, restorer, result, tile_matching
+from rebair_sdk import network, pipeline, restorer, result
 from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.refiner.stage import Stage
+from rebair_sdk.refiner.aligning_stage import AligningStage
 
 STAGES = {
-    "reading": [(restorer, "as_picture"), (restorer, "as_references")],
+    "reading": [(restorer, "as_picture"), (restorer, "for_each_image")],
     "backbone": [(Backbone, "__call__")],
-    "placing": [(placement.Survey, name) for name in ("__init__", "placements", "second_tries")],
-    "matching": [(tile_matching.TileMatching, "__call__")],
-    "refining": [(Stage, "forward")],
+    "placing": [(pipeline.Pipeline, name) for name in ("place", "network_inputs")],
+    "matching": [(network.Matching, "__call__")],
+    "aligning and fusing": [(AligningStage, "forward")],
     "saving": [(result.Result, "save")],
 }
 
