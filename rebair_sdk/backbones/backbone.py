@@ -15,11 +15,23 @@ from torch import Tensor, nn
 
 from rebair_sdk.backbones import splits, trial
 from rebair_sdk.backbones.isolation import private_copy
+from rebair_sdk.backbones.resizing import add_resized
 from rebair_sdk.backbones.spec import BackboneSpec, Encoding, Split
 from rebair_sdk.checks import is_finite
 from rebair_sdk.config import Fingerprint
 from rebair_sdk.errors import RebairError
-from rebair_sdk.pixels import Size, mirror_to, pad_to, round_up, scaled, size_of, to_grey, to_rgb
+from rebair_sdk.images import check_size
+from rebair_sdk.pixels import (
+    Size,
+    mirror_to,
+    pad_to,
+    resize,
+    round_up,
+    scaled,
+    size_of,
+    to_grey,
+    to_rgb,
+)
 from rebair_sdk.precision import Precision, computing_in, fast_precisions
 from rebair_sdk.tiling import Region, Tile, add_blended, in_tiles_that_fit, tiles
 
@@ -100,11 +112,14 @@ class Backbone:
 
         A grey image stays grey, and a grey model restores each colour on its own.
         """
+        return self.at_size(image, self.output_size(image, size))
+
+    def at_size(self, image: Tensor, size: Size) -> Tensor:
+        """The model's output, resized to `size` a tile at a time: a larger one is never held."""
         if image.shape[1] > self.spec.channels:
-            return torch.cat([self(colour, size) for colour in image.split(1, dim=1)], 1)
+            return torch.cat([self.at_size(colour, size) for colour in image.split(1, dim=1)], 1)
         if image.shape[1] < self.spec.channels:
-            return to_grey(self(to_rgb(image), size))
-        size = self.output_size(image, size)
+            return to_grey(self.at_size(to_rgb(image), size))
         return in_tiles_that_fit(partial(self._run_tiled, image, size), self.tile_side(image, size))
 
     def tile_side(self, image: Tensor, size: Size) -> int:
@@ -216,15 +231,17 @@ class Backbone:
         return Region(0, 0, *size).of(output)
 
     def _run_tiled(self, image: Tensor, size: Size, side: int) -> Tensor:
-        own = size_of(image)
+        own, made = size_of(image), self.output_size(image, size)
         if max(own) <= side:
-            return self._run_safely(image, size)
+            check_size(made, f"Without tiles, the output of {self.name}")
+            return resize(self._run_safely(image, made), size)
         output = image.new_zeros(*image.shape[:2], *size)
-        feather = max(_TILE_HALO // 4 * size[0] // own[0], 1)
+        feather = max(_TILE_HALO // 4 * made[0] // own[0], 1)
+        add = add_blended if made == size else partial(add_resized, whole=made)
         for tile in tiles(own, side, _TILE_HALO, max(self.spec.size_multiple, 16), "backbone"):
-            enlarged = Tile(*(region.rescaled(own, size) for region in tile))
+            enlarged = Tile(*(region.rescaled(own, made) for region in tile))
             part = self._run_safely(tile.region.of(image), enlarged.region.size)
-            add_blended(output, part, enlarged, feather)
+            add(output, part, enlarged, feather)
         return output
 
     def _run_safely(self, image: Tensor, size: Size) -> Tensor:
