@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from rebair_sdk.errors import RebairError, first_line
-from rebair_sdk.files import PathLike, existing_file, write_bytes
+from rebair_sdk.files import PathLike, as_path, existing_file, write_bytes
 
 
 def write_state(
@@ -20,7 +20,7 @@ def write_state(
 ) -> None:
     """Atomically. `facts` has a `format_version`, and is stored as JSON under the key `kind`."""
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_bytes(Path(path).expanduser(), safetensors.torch.save(stored, {kind: json.dumps(facts)}))
+    write_bytes(as_path(path), safetensors.torch.save(stored, {kind: json.dumps(facts)}))
 
 
 def read_state(path: PathLike, kind: str, newest: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -30,7 +30,7 @@ def read_state(path: PathLike, kind: str, newest: int) -> tuple[dict[str, Any], 
         with safe_open(path, "pt") as file:
             facts = dict(json.loads((file.metadata() or {}).get(kind, "{}")))
         tensors = safetensors.torch.load(path.read_bytes())
-    except (SafetensorError, ValueError, TypeError, OSError) as error:
+    except (SafetensorError, ValueError, TypeError, OSError, RecursionError) as error:
         raise RebairError(f"Cannot read {path}: it is damaged ({first_line(error)}).") from error
     check_format_version(facts.get("format_version"), newest, path)
     return facts, tensors

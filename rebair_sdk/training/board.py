@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rebair_sdk.errors import missing_extra
+from rebair_sdk.files import check_can_write, writing
 from rebair_sdk.pixels import to_bytes
 from rebair_sdk.training.progress import Progress
 
@@ -22,19 +23,27 @@ class Board:
             from torch.utils.tensorboard import SummaryWriter
         except ImportError as error:
             raise missing_extra("TensorBoard", "tensorboard", "tensorboard") from error
-        self._writer = SummaryWriter(str(run / FOLDER), purge_step=step + 1)
+        self._folder = run / FOLDER
+        # TensorBoard would find out in a thread of its own.
+        check_can_write(self._folder / "events")
+        with writing(self._folder):
+            self._writer = SummaryWriter(str(self._folder), purge_step=step + 1)
 
     def add_step(self, progress: Progress) -> None:
-        self._writer.add_scalar("train/loss", progress.loss, progress.done)
-        self._writer.add_scalar("train/learning_rate", progress.learning_rate, progress.done)
+        with writing(self._folder):
+            self._writer.add_scalar("train/loss", progress.loss, progress.done)
+            self._writer.add_scalar("train/learning_rate", progress.learning_rate, progress.done)
 
     def add_gain(self, gain: float, step: int) -> None:
-        self._writer.add_scalar("validation/gain_db", gain, step)
+        with writing(self._folder):
+            self._writer.add_scalar("validation/gain_db", gain, step)
 
     def add_pictures(self, number: int, pictures: Sequence[Tensor], step: int) -> None:
         """Input, backbone, result and target, each N x 3 x H x W, side by side."""
         row = to_bytes(torch.cat([picture[0] for picture in pictures], 2)).cpu()
-        self._writer.add_image(f"input_backbone_result_target/{number}", row, step)
+        with writing(self._folder):
+            self._writer.add_image(f"input_backbone_result_target/{number}", row, step)
 
     def close(self) -> None:
-        self._writer.close()
+        with writing(self._folder):
+            self._writer.close()

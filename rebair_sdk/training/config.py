@@ -12,20 +12,22 @@ from rebair_sdk.degradations import Degradation
 from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.files import PathLike, existing_file
 
+_MOST_STEPS = 10**9
+
 
 class Phase(Config):
     """A part of a run in which only some stages run and learn."""
 
     stages: Annotated[tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1)]
     """Counted from 1."""
-    steps: int = Field(ge=1)
+    steps: int = Field(ge=1, le=_MOST_STEPS)
     learning_rate: float | None = Field(None, gt=0, le=1)
 
 
 class TrainConfig(Config):
     """docs/training.md explains each field."""
 
-    steps: int = Field(3000, ge=1)
+    steps: int = Field(3000, ge=1, le=_MOST_STEPS)
     phases: tuple[Phase, ...] = ()
     batch_size: int = Field(16, ge=1, le=1024)
     accumulate: int = Field(1, ge=1, le=1024)
@@ -39,7 +41,7 @@ class TrainConfig(Config):
     scales: tuple[Annotated[float, Field(ge=1, le=LARGEST_SCALE)], ...] = ()
     live_matching: bool = False
     variants: int = Field(1, ge=1, le=100)
-    longest_side: int = Field(640, ge=32)
+    longest_side: int = Field(640, ge=32, le=10**6)
     max_references: int = Field(3, ge=1, le=16)
     spoil_references: bool = True
     unrelated_share: float = Field(0.2, ge=0, le=1)
@@ -73,13 +75,13 @@ class TrainConfig(Config):
             return cls.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
         except UnicodeDecodeError as error:
             raise RebairError(f"The config {path} is not UTF-8 text: save it as UTF-8.") from error
-        except tomllib.TOMLDecodeError as error:
-            raise RebairError(
-                f"The config {path} is not valid TOML: {first_line(error)}."
-            ) from error
         except ValidationError as error:
             raise RebairError(
                 f"The config {path} has a bad value at {complaint(error)}."
+            ) from error
+        except (ValueError, RecursionError) as error:
+            raise RebairError(
+                f"The config {path} is not valid TOML: {first_line(error)}."
             ) from error
 
     def but(self, **changes: Any) -> Self:
