@@ -2,6 +2,7 @@
 
 import colorsys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import PurePath
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.images import Picture, as_picture
+from rebair_sdk.images.profiles import converted, displayed_profile
 from rebair_sdk.pixels import Size, resize, scaled, size_of, to_bytes, to_grey, to_rgb
 from rebair_sdk.tiling import Region
 
@@ -17,10 +19,14 @@ _PANEL, _GAP, _LINE, _ZOOM = 420, 8, 28, 3
 _MOST_NAMES = 10
 
 
-def comparison_picture(
-    image: Tensor, backbone: Tensor, result: Tensor, maps: Sequence[tuple[str, Tensor]]
-) -> Picture:
-    """The images are 1 x C x H x W in 0..1; each map is a reference's name and h x w in 0..255."""
+def comparison_picture(pictures: Sequence[Picture], maps: Sequence[tuple[str, Tensor]]) -> Picture:
+    """Of the input, the backbone's result and the result. A map is a name and h x w in 0..255."""
+    image, backbone, result = (picture.displayed() for picture in pictures)
+    profile = displayed_profile(pictures[0])
+    # The sheet has colours, which a grey profile cannot describe.
+    if image.shape[1] == 1:
+        image, backbone, result = (converted(i, profile, None) for i in (image, backbone, result))
+        profile = None
     size = size_of(result)
     panel = scaled(size, _PANEL / max(size))
     crop = _most_changed(backbone, result)
@@ -64,7 +70,7 @@ def comparison_picture(
         draw.text(
             (x, lower + _MOST_NAMES * _LINE), f"and {len(maps) - _MOST_NAMES} more", "black", font
         )
-    return as_picture(sheet)
+    return replace(as_picture(sheet), icc_profile=profile, originals=pictures[0].originals)
 
 
 def _most_changed(backbone: Tensor, result: Tensor) -> Region:

@@ -1,17 +1,18 @@
 """Data sets as they are published, and users' own pairs. docs/data.md shows each layout."""
 
-import csv
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from rebair_sdk import lmr_table
 from rebair_sdk.corruptions import CORRUPTIONS
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import PathLike, existing_file
+from rebair_sdk.files import PathLike, as_path
 from rebair_sdk.images import SUFFIXES, images_in
-from rebair_sdk.scenes import Protocol, Scene, find_scenes, subfolders
+from rebair_sdk.images.folders import subfolders
+from rebair_sdk.scenes import Protocol, Scene, find_scenes
 
 CORRUPTION_PROTOCOL = Protocol(border=2)
 
@@ -81,28 +82,13 @@ def _lmr_train(folder: Path, scale: float) -> Iterator[Scene]:
     # A spreadsheet drops the leading zeros of a scene's name.
     places = {place.name.lstrip("0"): place for place in subfolders(folder / _LMR_PHOTOS)}
     photos_in = cache(lambda place: {photo.name: photo for photo in images_in(place)})
-    for line, row in _rows(existing_file(folder / _LMR_TABLE, "table")):
-        where = f"line {line} of {_LMR_TABLE}"
-        centres = [re.findall(r"-?\d+(?:\.\d+)?", cell) for cell in row[6:12]]
-        if len(row) != 13 or any(len(centre) != 2 for centre in centres):
-            raise _Mismatch(f"{where} is not 13 comma-separated cells of that kind")
-        if (place := places.get(row[12].lstrip("0"))) is None:
-            raise _Mismatch(f"{where} names the scene {row[12]}, which has no folder")
-        yield Scene(
-            "/".join([place.name, *row[:6]]),
-            tuple(_named(photos_in(place), name, place) for name in row[:6]),
-            centres=tuple((round(float(x)), round(float(y))) for x, y in centres),
-        )
-
-
-def _rows(table: Path) -> list[tuple[int, list[str]]]:
-    """Each with its line number, without the header and blank lines."""
-    try:
-        lines = csv.reader(table.read_text("utf-8-sig").splitlines(), skipinitialspace=True)
-        rows = [(lines.line_num, [cell.strip() for cell in row]) for row in lines]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise _Mismatch(f"{table.name} is not CSV in UTF-8") from error
-    return [(line, row) for line, row in rows if any(row)][1:]
+    for line, names, centres, scene in lmr_table.read(folder / _LMR_TABLE):
+        if (place := places.get(scene.lstrip("0"))) is None:
+            raise _Mismatch(
+                f"line {line} of {_LMR_TABLE} names the scene {scene}, which has no folder"
+            )
+        photos = tuple(_named(photos_in(place), name, place) for name in names)
+        yield Scene("/".join([place.name, *names]), photos, centres=centres)
 
 
 def _div2k_c(folder: Path, scale: float) -> Iterator[Scene]:
@@ -178,7 +164,7 @@ LAYOUTS = {
 
 def read_scenes(folder: PathLike, layout: str = "auto", scale: float = 1) -> list[Scene]:
     """`scale` picks the inputs in a set that has them at several."""
-    folder, layout = Path(folder).expanduser(), layout.lower()
+    folder, layout = as_path(folder), layout.lower()
     images_in(folder)  # Says why, if the folder cannot be read.
     if layout == "auto":
         layout = next((name for name in LAYOUTS if LAYOUTS[name].resembles(folder)), "scenes")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -72,7 +73,10 @@ class Result:
     ) -> Self:
         size = size_of(outcome.image)
         alpha = None if source.alpha is None else resize(source.alpha, size).clamp_(0, 1)
-        picture = replace(source, colour=plain.undo(outcome.image.cpu()), alpha=alpha)
+        # A reference that came from a file is named by its path.
+        originals = *source.originals, *(Path(name).absolute() for name in names)
+        colour = plain.undo(outcome.image.cpu())
+        picture = replace(source, colour=colour, alpha=alpha, originals=originals)
         uses = tuple(_summarise_use(names, outcome))
         return cls(uses, note, source.colour, picture, plain, outcome.restored.cpu())
 
@@ -93,13 +97,28 @@ class Result:
         """H x W x C, with the input's number type and its alpha."""
         return self._picture.to_array()
 
-    def save(self, path: PathLike, *, stamp: str | None = None) -> None:
-        """Write the image in the format that the suffix names. `stamp` joins its Software tag."""
-        write_picture(self._picture, path, stamp)
+    def save(
+        self,
+        path: PathLike,
+        *,
+        stamp: str | None = None,
+        keep_private: bool = False,
+        overwrite: bool = True,
+    ) -> None:
+        """Write the image in the format that the suffix names, but never over its own sources.
 
-    def save_comparison(self, path: PathLike, *, stamp: str | None = None) -> None:
+        Args:
+            stamp: Joins its Software tag.
+            keep_private: Keep the input's GPS position and serial numbers.
+            overwrite: Whether any other file of that name is replaced.
+        """
+        write_picture(self._picture, path, stamp, keep_private=keep_private, overwrite=overwrite)
+
+    def save_comparison(
+        self, path: PathLike, *, stamp: str | None = None, overwrite: bool = True
+    ) -> None:
         """Write input, backbone and result side by side, with a zoomed crop and a usage map."""
         images = self.input_image, self.backbone_image, self.image
-        before, restored, after = (replace(self._picture, colour=i).displayed() for i in images)
+        pictures = [replace(self._picture, colour=image) for image in images]
         maps = [(use.name, use._bytes) for use in self.references]
-        write_picture(comparison_picture(before, restored, after, maps), path, stamp)
+        write_picture(comparison_picture(pictures, maps), path, stamp, overwrite=overwrite)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from torch import Tensor
 
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import PathLike
+from rebair_sdk.files import PathLike, as_path
 from rebair_sdk.images import images_in, read_photo
+from rebair_sdk.images.folders import subfolders, warn_of_skipped
 from rebair_sdk.metrics import BORDER
 from rebair_sdk.pixels import scaled, size_of, with_channels
 from rebair_sdk.tiling import Region
@@ -45,21 +46,17 @@ class Scene:
 
 def find_scenes(folder: PathLike) -> list[Scene]:
     """Each subfolder that has images is a scene. So is each image in `folder` itself."""
-    folder = Path(folder).expanduser()
+    folder = as_path(folder)
     loose = images_in(folder)
     scenes = [_scene(p.name, photos) for p in subfolders(folder) if (photos := images_in(p))]
+    for scene in subfolders(folder):
+        warn_of_skipped(scene, subfolders(scene), "subfolders")
     if any(_is_target(photo) for photo in loose):
         return [*scenes, _scene(folder.resolve().name, loose)]
     scenes += [Scene(photo.name, (photo,)) for photo in loose]
     if not scenes:
         raise RebairError(f"{folder} holds no images, and neither do the folders directly in it.")
     return scenes
-
-
-def subfolders(folder: Path) -> list[Path]:
-    """By name, without hidden ones and the one that macOS adds to archives."""
-    found = folder.iterdir() if folder.is_dir() else ()
-    return sorted(p for p in found if p.is_dir() and not p.name.startswith((".", "__MACOSX")))
 
 
 def as_target(photo: Tensor, scale: float, channels: int) -> Tensor:

@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pytest
 import torch
@@ -81,13 +83,41 @@ def test_lmrs_table_after_a_spreadsheet(tmp_path):
     text = table.read_text().replace(",0070", ",70").replace(",0000", ",0")
     table.write_bytes(("\ufeff" + text + ",,,\n\n").replace("\n", "\r\n").encode())
     assert read_scenes(tmp_path) == clean
-    for damaged, cause in [
-        (text.replace(",", ";").encode(), "line 2"),
-        (text.encode("utf-16"), "UTF-8"),
-    ]:
-        table.write_bytes(damaged)
-        with pytest.raises(RebairError, match=cause):
-            read_scenes(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("form", ["as it is", "reordered", "titled", "indexed", "renamed"])
+def test_lmrs_table_in_other_forms(tmp_path, delimiter, encoding, form):
+    table, clean = published.lmr_train(tmp_path) / TABLE, read_scenes(tmp_path)
+    rows = list(csv.reader(table.read_text().splitlines()))
+    rows = {
+        "as it is": rows,
+        "reordered": [[*row[5::-1], *row[:5:-1]] for row in rows],
+        "titled": [["LMR, all of it"], [], *rows],
+        "indexed": [[n or "", *row] for n, row in enumerate(rows)],
+        "renamed": [[*"abcdefgijklm", "Scene"], *rows[1:]],
+    }[form]
+    with table.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    assert read_scenes(tmp_path) == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (published.LMR_HEADER, "", "header must name"),
+        ("target,H", "H,photo", "header must name"),
+        ("(90, 60)", "(90)", "line 2"),
+        (",0070", "", "line 3"),
+        ("1.jpg", "\xe9.jpg", "UTF-8"),
+    ],
+)
+def test_a_table_that_is_unclear_gets_its_cause(tmp_path, old, new, cause):
+    table = published.lmr_train(tmp_path) / TABLE
+    table.write_text(table.read_text().replace(old, new), "latin-1")
+    with pytest.raises(RebairError, match=cause):
+        read_scenes(tmp_path)
 
 
 def test_pairs_are_scored_on_their_own_input(tmp_path):

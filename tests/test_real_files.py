@@ -58,7 +58,7 @@ def save_heic(image, path, **options):
 def test_the_result_is_upright_and_keeps_the_cameras_tags(restorer, tmp_path, source, suffix):
     save = save_heic if source == ".HEIC" else Image.Image.save
     save(as_pil(photo(12, 16)), path := tmp_path / f"写真 1{source}", exif=camera_tags())
-    restorer.restore(path).save(output := tmp_path / f"out{suffix}")
+    restorer.restore(path).save(output := tmp_path / f"out{suffix}", keep_private=True)
     with Image.open(output) as opened:
         exif = opened.getexif()
         assert (opened.size, exif.get(Base.Orientation, 1)) == ((48, 64), 1)
@@ -69,7 +69,7 @@ def test_the_result_is_upright_and_keeps_the_cameras_tags(restorer, tmp_path, so
             "Wide",
         )
         assert tags[Base.FNumber] == 2
-        assert suffix == ".tif" or tags[Base.ISOSpeedRatings] == 200
+        assert tags[Base.ISOSpeedRatings] == 200
         assert tags.get(Base.ExifImageWidth, 48) == 48
 
 

@@ -1,6 +1,8 @@
 """A picture, with all that is needed to save it as it came."""
 
 from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rebair_sdk.checks import LARGEST_SCALE
 from rebair_sdk.errors import RebairError
 from rebair_sdk.images.light import to_srgb
-from rebair_sdk.pixels import size_of
+from rebair_sdk.images.metadata import Metadata
+from rebair_sdk.pixels import Size, scaled, size_of
 
 MOST_PIXELS = 250_000_000
 """In any picture that is read or made."""
@@ -27,13 +31,14 @@ class Picture:
     storage: type[np.number[Any]] = np.uint8
     """The type in which it came, and in which it is saved."""
     icc_profile: bytes | None = field(default=None, repr=False)
-    exif: bytes | None = field(default=None, repr=False)
+    """Of a `linear` picture, only its primaries count."""
+    metadata: Metadata = field(default_factory=Metadata, repr=False)
     linear: bool = False
     """`colour` is proportional to light, and has no upper limit."""
     premultiplied: bool = False
     """`colour` has been multiplied by `alpha`."""
-    exr_header: tuple[tuple[str, str, Any], ...] = field(default=(), repr=False)
-    """The name, type and value of each attribute."""
+    originals: tuple[Path, ...] = ()
+    """The files that it was made from. Saving it replaces none of them."""
 
     def displayed(self) -> Tensor:
         """`colour` as a screen shows it, in 0..1."""
@@ -61,8 +66,14 @@ def to_planes(pixels: NDArray[Any]) -> Tensor:
     return planes if pixels.dtype.kind == "f" else planes.div_(np.iinfo(pixels.dtype).max)
 
 
-def check_size(size: tuple[int, int], name: str) -> None:
-    if size[0] * size[1] > MOST_PIXELS:
+def check_size(size: Size, name: str, scale: float = 1) -> None:
+    """Of a picture, and of what it becomes at `scale`."""
+    # A scale that is none is for the restorer to refuse.
+    scale = scale if isinstance(scale, Real) and 1 < float(scale) <= LARGEST_SCALE else 1
+    height, width = scaled(size, scale)
+    if height * width > MOST_PIXELS:
+        enlarged = f", which at scale {scale:g} make {width}x{height}" if scale > 1 else ""
         raise RebairError(
-            f"{name} has {size[1]}x{size[0]} pixels; the limit is {MOST_PIXELS // 10**6} million."
+            f"{name} has {size[1]}x{size[0]} pixels{enlarged}; "
+            f"the limit is {MOST_PIXELS // 10**6} million."
         )

@@ -1,29 +1,35 @@
 """Saving a picture as exactly as the format allows, and refusing where it would lose much."""
 
+import io
+import struct
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import OpenImageIO as oiio
 import torch
 from PIL import Image
-from PIL.PngImagePlugin import putchunk
 
 from rebair_sdk.checks import is_finite
-from rebair_sdk.errors import RebairError
-from rebair_sdk.files import PathLike, atomic_write, utf8_name
-from rebair_sdk.images import exif
+from rebair_sdk.errors import RebairError, first_line
+from rebair_sdk.files import (
+    PathLike,
+    as_path,
+    atomic_write,
+    check_not_originals,
+    mode_within,
+    write_bytes,
+)
+from rebair_sdk.images import exif, exr, iptc, png, profiles, tiff
+from rebair_sdk.images.colour_spaces import gamma_curve
 from rebair_sdk.images.folders import SUFFIXES
-from rebair_sdk.images.light import from_srgb, to_srgb
+from rebair_sdk.images.light import HIGH_RANGE, to_srgb
 from rebair_sdk.images.picture import Picture
 from rebair_sdk.pixels import Size, size_of, to_rgb
 
 _JPEG, _TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
-_WITH_FLOATS = (*_TIFF, ".exr")
+_OPAQUE = (*_JPEG, ".bmp")
 _LONGEST_SIDES = {".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}
-_FLOAT_NAMES = {"float16": "half", "float32": "float"}
 _RINGING = 1.5
-_PNG_SIGNATURE_BYTES, _CHUNK_OVERHEAD = 8, 12
 
 
 def check_output_name(path: Path) -> None:
@@ -35,94 +41,108 @@ def check_writable(picture: Picture, size: Size, path: Path) -> None:
     """Whether the format can hold this picture, or one like it of `size`."""
     check_output_name(path)
     suffix = path.suffix.lower()
-    if suffix in _JPEG and picture.alpha is not None and picture.alpha.min() < 0.999:
-        raise RebairError(f"Cannot write {path}: JPEG would lose the transparency, so use PNG.")
-    if picture.linear and suffix not in _WITH_FLOATS and picture.colour.max() > _RINGING:
-        raise RebairError(f"Cannot write {path}: its highlights would clip, so use EXR or TIFF.")
+    if suffix in _OPAQUE and picture.alpha is not None and picture.alpha.min() < 0.999:
+        raise RebairError(f"Cannot write {path}: it would lose the transparency, so use PNG.")
+    fitting = (*_TIFF, ".exr") if picture.linear else _TIFF
+    if suffix not in fitting and picture.colour.max() > (
+        _RINGING if picture.linear else HIGH_RANGE
+    ):
+        formats = "EXR or TIFF" if picture.linear else "TIFF"
+        raise RebairError(f"Cannot write {path}: its highlights would clip, so use {formats}.")
     if max(size) > (longest := _LONGEST_SIDES.get(suffix, max(size))):
         raise RebairError(f"Cannot write {path}: its sides may be {longest} at most, so use PNG.")
 
 
-def write_picture(picture: Picture, path: PathLike, stamp: str | None = None) -> None:
+def write_picture(
+    picture: Picture,
+    path: PathLike,
+    stamp: str | None = None,
+    *,
+    keep_private: bool = False,
+    overwrite: bool = True,
+) -> None:
     """Write atomically, in the format that the suffix names. `software_of` will show `stamp`."""
-    path, size = Path(path).expanduser(), size_of(picture.colour)
+    path, size = as_path(path), size_of(picture.colour)
     if not is_finite(picture.colour):
         raise RebairError(f"{path} was not written: the result has values that are not numbers.")
     check_writable(picture, size, path)
-    suffix = path.suffix.lower()
-    picture = replace(_for_format(picture, suffix), exif=exif.for_result(picture.exif, size, stamp))
-    with atomic_write(path) as temporary:
-        if suffix in (*_JPEG, ".webp"):
-            _write_lossy(picture, temporary)
-        else:
-            _write_lossless(picture, temporary, path.name)
+    check_not_originals([path], picture.originals)
+    suffix, mode = path.suffix.lower(), mode_within(picture.originals)
+    metadata = picture.metadata if keep_private else picture.metadata.without_private()
+    picture = replace(picture, metadata=metadata.for_result(size, stamp))
+    if suffix == ".exr":
+        with atomic_write(path, mode, overwrite) as temporary:
+            return exr.write(_for_exr(picture), temporary)
+    try:
+        content = _encoded(picture, suffix)
+    except (ValueError, OSError, struct.error) as error:
+        raise RebairError(
+            f"Cannot write {path}: the format cannot hold it ({first_line(error)}), so use another."
+        ) from error
+    return write_bytes(path, content, mode, overwrite)
 
 
-def _for_format(picture: Picture, suffix: str) -> Picture:
-    """EXR is linear and premultiplied, TIFF may be either, and the others are neither."""
-    if suffix in _TIFF:
+def as_displayed(picture: Picture) -> Picture:
+    """Neither linear nor premultiplied, as all formats but TIFF and EXR need it."""
+    picture = _straight(picture)
+    if not picture.linear:
         return picture
-    colour, alpha, is_exr = picture.colour, picture.alpha, suffix == ".exr"
-    if alpha is not None and picture.premultiplied and not (is_exr and picture.linear):
-        colour = torch.where(alpha > 0, colour / alpha, 0)
-    if picture.linear != is_exr:
-        colour = from_srgb(colour.clamp(0, 1)) if is_exr else to_srgb(colour)
-    if alpha is not None and is_exr and not (picture.premultiplied and picture.linear):
-        colour = colour * alpha
-    profile = None if picture.linear else picture.icc_profile
-    if suffix in (".webp", ".bmp") and colour.shape[1] == 1:
-        colour, profile = to_rgb(colour), None
-    storage = picture.storage
-    if is_exr:
-        storage = np.float16 if storage in (np.uint8, np.float16) else np.float32
-    elif storage is not np.uint8:
-        storage = np.uint16 if suffix == ".png" else np.uint8
-    header = picture.exr_header if is_exr else ()
-    alpha = None if suffix in _JPEG else alpha
-    return Picture(colour, alpha, storage, profile, None, is_exr, is_exr, header)
+    profile = profiles.displayed_profile(picture)
+    return replace(picture, colour=to_srgb(picture.colour), icc_profile=profile, linear=False)
 
 
-def _write_lossy(picture: Picture, path: Path) -> None:
-    pixels = picture.to_array()
+def _encoded(picture: Picture, suffix: str) -> bytes:
+    if suffix in _TIFF:
+        if picture.linear:
+            profile = profiles.with_curve(picture, gamma_curve(1))
+            storage = np.float16 if picture.storage is np.float16 else np.float32
+            picture = replace(picture, icc_profile=profile, storage=storage)
+        return tiff.encode(picture)
+    picture = as_displayed(picture)
+    if suffix == ".png":
+        is_deep = picture.storage is not np.uint8
+        return png.encode(replace(picture, storage=np.uint16 if is_deep else np.uint8))
+    return _by_pillow(picture, suffix)
+
+
+def _by_pillow(picture: Picture, suffix: str) -> bytes:
+    colour, profile, metadata = picture.colour, picture.icc_profile, picture.metadata
+    # BMP gets no profile, and WebP has no grey.
+    if suffix == ".bmp" or (suffix == ".webp" and colour.shape[1] == 1):
+        colour, profile = to_rgb(profiles.converted(colour, profile, None)), None
+    pixels = Picture(colour, None if suffix in _OPAQUE else picture.alpha).to_array()
+    dpi = exif.dpi(metadata.tags)
     Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(
-        path, quality=95, subsampling=0, icc_profile=picture.icc_profile, exif=picture.exif or b""
+        file := io.BytesIO(),
+        "JPEG" if suffix in _JPEG else suffix[1:],
+        quality=95,
+        subsampling=0,
+        icc_profile=profile,
+        exif=exif.to_bytes(metadata.tags),
+        xmp=metadata.xmp,
+        comment=metadata.text.get("Comment"),
+        extra=iptc.as_jpeg_segment(metadata.iptc) if suffix in _JPEG else b"",
+        dpi=dpi or (0, 0),
     )
+    return file.getvalue()
 
 
-def _write_lossless(picture: Picture, path: Path, name: str) -> None:
-    pixels, profile, is_png = picture.to_array(), picture.icc_profile, path.suffix.lower() == ".png"
-    height, width, channels = pixels.shape
-    spec = oiio.ImageSpec(
-        width, height, channels, _FLOAT_NAMES.get(pixels.dtype.name, pixels.dtype.name)
-    )
-    if channels == 2:
-        spec.channelnames, spec.alpha_channel = ("Y", "A"), 1
-    tags = exif.as_attributes(picture.exif) if picture.exif and not is_png else []
-    for attribute, kind, value in (*picture.exr_header, *tags):
-        spec.attribute(attribute, oiio.TypeDesc(kind), value)
-    spec.attribute("oiio:UnassociatedAlpha", int(not picture.premultiplied))
-    spec.attribute("tiff:half", 1)
-    if is_png:
-        # Several times faster than the default, for files that are about as small.
-        spec.attribute("Compression", "pngfast")
-    if profile:
-        kind = f"uint8[{len(profile)}]"
-        spec.attribute("ICCProfile", oiio.TypeDesc(kind), np.frombuffer(profile, np.uint8))
-    file = oiio.ImageOutput.create(path.suffix.lower()[1:])
-    assert file
-    if not (file.open(utf8_name(path), spec) and file.write_image(pixels) and file.close()):
-        raise OSError(file.geterror().replace(str(path), name))
-    if is_png and picture.exif:
-        _replace_png_exif(path, picture.exif)
+def _for_exr(picture: Picture) -> Picture:
+    storage = np.float16 if picture.storage in (np.uint8, np.float16) else np.float32
+    # One that was an EXR has its primaries in its header.
+    if picture.linear and picture.metadata.exr_header:
+        return replace(picture, storage=storage)
+    picture = picture if picture.linear else _straight(picture)
+    light = profiles.as_srgb_light(picture)
+    if picture.alpha is not None and not picture.premultiplied:
+        light = light * picture.alpha
+    header = tuple(a for a in picture.metadata.exr_header if a[0] not in exr.COLOUR_ATTRIBUTES)
+    metadata = replace(picture.metadata, exr_header=header)
+    return replace(picture, colour=light, storage=storage, metadata=metadata)
 
 
-def _replace_png_exif(path: Path, data: bytes) -> None:
-    """OpenImageIO always writes such a chunk, before the pixels, but cannot be given its bytes."""
-    content, start = path.read_bytes(), _PNG_SIGNATURE_BYTES
-    while (kind := content[start + 4 : start + 8]) not in (b"eXIf", b"IDAT"):
-        start += _CHUNK_OVERHEAD + int.from_bytes(content[start : start + 4])
-    skipped = _CHUNK_OVERHEAD + int.from_bytes(content[start : start + 4]) if kind == b"eXIf" else 0
-    with path.open("wb") as file:
-        file.write(content[:start])
-        putchunk(file, b"eXIf", data.removeprefix(b"Exif\0\0"))
-        file.write(memoryview(content)[start + skipped :])
+def _straight(picture: Picture) -> Picture:
+    if picture.alpha is None or not picture.premultiplied:
+        return picture
+    colour = torch.where(picture.alpha > 0, picture.colour / picture.alpha, 0)
+    return replace(picture, colour=colour, premultiplied=False)
