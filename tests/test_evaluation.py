@@ -20,6 +20,27 @@ def test_psnr_and_ssim_agree_with_scikit_image():
     assert ssim(*images) == pytest.approx(metrics.structural_similarity(a, b, **options))
 
 
+def test_a_batch_gets_its_mean_ssim():
+    a, b = torch.rand(2, 3, 1, 24, 24)
+    assert ssim(a, b) == pytest.approx(np.mean([ssim(a[n, None], b[n, None]) for n in range(3)]))
+
+
+@pytest.mark.parametrize("score", [psnr, ssim])
+@pytest.mark.parametrize(
+    ("a", "b", "message"),
+    [
+        (torch.rand(1, 3, 30, 30), torch.rand(1, 3, 30, 31), "one shape"),
+        (torch.rand(1, 3, 30, 30), torch.rand(1, 1, 30, 30), "one shape"),
+        (torch.rand(3, 30, 30), torch.rand(3, 30, 30), "N x C x H x W"),
+        (np.zeros((1, 3, 30, 30)), torch.rand(1, 3, 30, 30), "float tensors"),
+        (torch.rand(1, 3, 8, 30), torch.rand(1, 3, 8, 30), "too small"),
+    ],
+)
+def test_what_cannot_be_scored_is_refused(score, a, b, message):
+    with pytest.raises(RebairError, match=message):
+        score(a, b)
+
+
 def test_each_scene_is_scored_beside_the_backbone(scenes):
     report = evaluate(wrap("tiny-edsr-x4"), scenes)
     assert [(row.name, row.references) for row in report.scenes[-2:]] == [
@@ -61,6 +82,15 @@ def test_a_choice_of_references(scenes, tmp_path):
     }
     assert [row.references for row in rows.values()] == [0, 1, 1, 2, 1]
     assert [row.gain > 1 for row in rows.values()] == [False, False, False, True, True]
+    report = evaluate(wrap("tiny-edsr-x4", device="cpu"), tmp_path, references="best", seed=3)
+    facts = report.to_dict()
+    assert facts["scenes"][0]["reference_names"] == ("b.png",)
+    assert [facts[key] for key in ("device", "references", "seed", "scale")] == [
+        "cpu",
+        "best",
+        3,
+        4,
+    ]
     with pytest.raises(RebairError, match="first:N"):
         evaluate(wrap("tiny-edsr-x4"), tmp_path, references="first:0")
 

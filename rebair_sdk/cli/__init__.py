@@ -1,14 +1,18 @@
 """The `rebair` command. Commands import torch only when they run, so that help is instant."""
 
+import io
 import sys
 import warnings
+from functools import cache
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from rebair_sdk.cli import degrade, demo, evaluate, new_plugin, plugins, restore, train
 from rebair_sdk.cli.allocator import keep_freed_memory
-from rebair_sdk.cli.terminal import complain
-from rebair_sdk.errors import RebairError
+from rebair_sdk.cli.terminal import complain, say
+from rebair_sdk.errors import RebairError, first_line
 
 app = typer.Typer(
     help="Restore photos with real detail from sharp reference photos of the same scene.",
@@ -26,12 +30,34 @@ app.command("plugins")(plugins.plugins)
 app.command("new-plugin")(new_plugin.new_plugin)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"rebair-sdk {version('rebair-sdk')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main(arguments: list[str] | None = None) -> None:
     keep_freed_memory()
+    # Redirected output has a narrow encoding on Windows, and a name must not stop the work.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    complain_once = cache(complain)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+        warnings.showwarning = lambda message, *_, **__: complain_once(f"Warning: {message}")
         try:
             app(arguments, prog_name="rebair")
         except RebairError as error:
             complain(f"Error: {error}")
+            sys.exit(1)
+        except OSError as error:
+            complain(f"Error: {error.filename or 'The system reports'}: {first_line(error)}.")
             sys.exit(1)

@@ -22,47 +22,53 @@ _USUAL_SCALE = 4
 
 def degrade(
     inputs: Annotated[list[Path], Argument(help="Sharp photos, or folders of them.")],
-    output: Annotated[Path, Option("--output", "-o", help="A file for one photo, or a folder.")],
+    output: options.Output,
     degradation: Annotated[str, Option(help=options.DEGRADATION_HELP)] = "bicubic",
     scale: Annotated[
         float | None, Option(help="The reduction: 4 if the degradation has one, or else 1.")
     ] = None,
     seed: options.Seed = 0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    recursive: options.Recursive = False,
+    keep_private: options.KeepPrivate = False,
 ) -> None:
     """Damage photos as `train` and `eval` do. A suite is written in DIV2K-C's layout."""
     from rebair_sdk.checks import checked_scale
-    from rebair_sdk.cli.outputs import plan_outputs
+    from rebair_sdk.cli.outputs import check_outputs, find_sources, plan_outputs
     from rebair_sdk.images import read_picture, write_picture
 
-    damage, output = rebair_sdk.Degradation(degradation), output.expanduser()
+    damage = rebair_sdk.Degradation(degradation)
     usual = _USUAL_SCALE if damage.names_reduction else 1
     scale = checked_scale(usual if scale is None else scale)
     damage.check_damages(scale, "Scale 1")
-    places: dict[Path, Degradation | None] = {output: damage}
+    places: dict[str, Degradation | None] = {output: damage}
     if len(damage.domains) > 1:
-        places = {output / "gt": None} | {
-            output / f"corruptions/{domain.corruption}/X{scale:g}": domain
+        places = {f"{Path(output, 'gt')}/": None} | {
+            f"{Path(output, 'corruptions', domain.corruption)}/X{scale:g}/": domain
             for domain in damage.domains
         }
-    plans = [
-        plan_outputs(inputs, [], place, False, overwrite, is_folder=place != output)
-        for place in places
-    ]
-    failed = False
+    sources = find_sources(inputs, recursive, output)
+    plans = [plan_outputs(inputs, sources, place, compare=False) for place in places]
+    check_outputs([job for plan in plans for job in plan], [], overwrite)
+    failed = had_private = False
     for jobs in zip(*plans, strict=True):
         source = jobs[0].source
         try:
             sharp = read_picture(source)
             for job, domain in zip(jobs, places.values(), strict=True):
                 picture = _damaged(sharp, source, domain, scale, seed) if domain else sharp
-                write_picture(picture, job.destination)
+                write_picture(
+                    picture, job.destination, keep_private=keep_private, overwrite=overwrite
+                )
         except RebairError as error:
             complain(f"Error: {error}")
             failed = True
             continue
+        had_private |= sharp.metadata.has_private
         height, width = picture.colour.shape[2:]
         say(f"{source} -> {jobs[0].destination if len(jobs) == 1 else output} ({width}x{height})")
+    if had_private and not keep_private:
+        say(options.LEFT_OUT_PRIVATE)
     if failed:
         raise Exit(1)
 
@@ -70,13 +76,15 @@ def degrade(
 def _damaged(sharp: Picture, path: Path, damage: Degradation, scale: float, seed: int) -> Picture:
     import numpy as np
 
+    from rebair_sdk.images.writing import as_displayed
     from rebair_sdk.pixels import resize, size_of
     from rebair_sdk.scenes import as_target
 
     if min(size_of(sharp.colour)) < scale:
         raise RebairError(f"{path} is too small to be reduced {scale:g} times.")
-    target = as_target(sharp.displayed(), scale, sharp.colour.shape[1])
+    sharp = as_displayed(sharp)
+    target = as_target(sharp.colour, scale, sharp.colour.shape[1])
     colour, alpha = damage(target, scale, damage.random_for(path.name, seed)), sharp.alpha
     if alpha is not None:
         alpha = resize(as_target(alpha, scale, 1), size_of(colour)).clamp(0, 1)
-    return replace(sharp, colour=colour, alpha=alpha, storage=np.uint8, linear=False)
+    return replace(sharp, colour=colour, alpha=alpha, storage=np.uint8)

@@ -8,6 +8,7 @@ from typer import Option
 import rebair_sdk
 from rebair_sdk.cli.options import DEFAULT_BACKBONE
 from rebair_sdk.cli.terminal import say
+from rebair_sdk.files import as_path
 from rebair_sdk.samples import LEFT, RIGHT
 
 
@@ -27,7 +28,7 @@ def demo(
     result = restorer.restore(small, reference)
 
     paths = {
-        name: output / f"motorcycle-{name}.png"
+        name: as_path(output) / f"motorcycle-{name}.png"
         for name in ("input", "reference", "result", "compare")
     }
     write_picture(Picture(small), paths["input"])

@@ -66,8 +66,8 @@ def evaluate(
                 processes=processes,
             )
     if processes.leads and as_json:
-        setting = {"backbone": restorer.backbone.name, "addon": addon, "degradation": degradation}
-        print(json.dumps({**setting, **report.to_dict()}, indent=2))
+        typed = {"addon": addon, "set": settings, "adapt": adapt, "adapt_set": adapt_settings}
+        print(json.dumps(report.to_dict() | typed, indent=2))
     elif processes.leads:
         _show(report)
 
@@ -83,10 +83,13 @@ def _show(report: Report) -> None:
         cells.insert(2, f"{row.gain:+.2f}")
         rows.append([row.name, str(row.references), *cells])
     show_table(["Damage" if report.domains else "Scene", "Refs", *headers], rows, numbers_from=1)
+    if report.setup["references"].strip().lower() == "best" and not report.domains:
+        chosen = (row for row in report.scenes if row.reference_names)
+        say("", *(f"The best reference of {row.name}: {row.reference_names[0]}" for row in chosen))
     counts, memory = report.parameters, report.peak_memory_gb
     say(
         "",
-        f"{report.mean.seconds:.2f} s an image"
+        f"{report.mean.seconds:.2f} s an image on {report.setup['device']}"
         + (f", {memory:.2f} GB at most." if memory else "."),
         f"Parameters: {counts.train / 1e6:.2f} M in the add-on, {counts.enhance / 1e6:.2f} M with "
         f"the backbone, {counts.total / 1e6:.2f} M with the matchers.",

@@ -1,7 +1,9 @@
 """`rebair new-plugin`."""
 
+import os
 import re
 import shlex
+from contextlib import ExitStack
 from enum import StrEnum
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -12,7 +14,7 @@ from typer import Argument, Option
 
 from rebair_sdk.cli.terminal import say
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import atomic_write
+from rebair_sdk.files import as_path, making_folder, write_bytes, writing
 
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 
@@ -37,16 +39,27 @@ def new_plugin(
         )
     if name == "sdk" or name in entry_points(group="rebair").names:
         raise RebairError(f"The name '{name}' is taken by an installed package: choose another.")
-    folder = (output or Path(f"rebair-{name}")).expanduser()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    folder = as_path(output or f"rebair-{name}")
+    if (real := Path(os.path.realpath(folder))).exists() and (
+        not real.is_dir() or any(real.iterdir())
+    ):
         raise RebairError(f"{folder} exists already: choose a new or empty folder with -o.")
 
     module = "rebair_" + name.replace("-", "_")
     fields = {"name": name, "module": module, "kind": kind, "Name": name.title().replace("-", "")}
-    for template in (*(_TEMPLATES / "common").iterdir(), *(_TEMPLATES / kind).iterdir()):
-        file = template.name.removesuffix(".template")
-        place = "tests" if file.startswith("test_") else module if file.endswith(".py") else ""
-        with atomic_write(folder / place / file) as temporary:
-            temporary.write_text(Template(template.read_text("utf-8")).substitute(fields), "utf-8")
+    # Half a package would keep the command from being run again.
+    with ExitStack() as undo:
+        for template in (*(_TEMPLATES / "common").iterdir(), *(_TEMPLATES / kind).iterdir()):
+            file = template.name.removesuffix(".template")
+            place = "tests" if file.startswith("test_") else module if file.endswith(".py") else ""
+            text, path = (
+                Template(template.read_text("utf-8")).substitute(fields),
+                folder / place / file,
+            )
+            with writing(path):
+                undo.enter_context(making_folder(path.parent))
+            write_bytes(path, text.encode(), replace=False)
+            undo.callback(path.unlink)
+        undo.pop_all()
     say(f"Wrote the {kind} plugin {folder}. To try it:")
     say(f'  cd {shlex.quote(str(folder))} && pip install -e ".[test]" && pytest')

@@ -33,6 +33,14 @@ Settings = Annotated[
     Option("--set", help="What the checkpoint lacks, such as res_scale=0.1; may be repeated."),
 ]
 Plugin = Annotated[str | None, Option(help="The plugin to load the backbone, if several could.")]
+Output = Annotated[
+    str, Option("--output", "-o", metavar="PATH", help="A file for one photo, or a folder.")
+]
+Recursive = Annotated[bool, Option("--recursive", "-r", help="Also read subfolders.")]
+KeepPrivate = Annotated[
+    bool, Option("--keep-private", help="Keep the GPS position and serial numbers.")
+]
+LEFT_OUT_PRIVATE = "GPS positions and serial numbers were left out: --keep-private keeps them."
 Seed = Annotated[int, Option(min=0, help="Of the damage.")]
 DEGRADATION_HELP = (
     "Steps such as bicubic, noise:25 or blur:1,bicubic,jpeg:60-90; real-world; "
@@ -69,5 +77,5 @@ def _setting(text: str) -> tuple[str, Any]:
         raise RebairError(f"A setting is NAME=VALUE, not '{text}'.")
     try:
         return name, json.loads(value)
-    except ValueError:
+    except (ValueError, RecursionError):
         return name, value

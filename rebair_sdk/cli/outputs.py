@@ -1,14 +1,18 @@
 """Naming the files that commands write, so that none replaces another by accident."""
 
+import os
+import stat
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rebair_sdk.errors import RebairError
+from rebair_sdk.files import as_path, check_can_write, check_not_originals, status_of
 from rebair_sdk.images import SUFFIXES, check_output_name, expand_folder
 
 _LOSSLESS = (".png", ".tif", ".tiff", ".exr")
+_WITH_FLOATS = {".hdr": ".exr", ".pfm": ".tif"}
 
 
 class Job(NamedTuple):
@@ -17,69 +21,67 @@ class Job(NamedTuple):
     comparison: Path | None
 
 
+def find_sources(inputs: Sequence[Path], recursive: bool, output: str) -> dict[Path, Path]:
+    """Each photo, with the subfolder of its input that it lies in."""
+    sources: dict[Path, Path] = {}
+    for path in map(as_path, inputs):
+        for file in expand_folder(path, recursive, as_path(output)):
+            sources.setdefault(file, Path() if file == path else file.parent.relative_to(path))
+    return sources
+
+
 def plan_outputs(
-    inputs: Sequence[Path],
-    references: Sequence[Path],
-    output: Path,
-    compare: bool,
-    overwrite: bool,
-    is_folder: bool = False,
+    inputs: Sequence[Path], sources: dict[Path, Path], output: str, compare: bool
 ) -> list[Job]:
-    sources = list(dict.fromkeys(file for path in inputs for file in expand_folder(path)))
-    one_file = len(inputs) == 1 and not inputs[0].is_dir()
-    is_folder = is_folder or output.is_dir()
-    if not is_folder and (output.suffix.lower() in SUFFIXES or (one_file and output.suffix)):
-        check_output_name(output)
+    """`output` is as it was typed, since a closing slash says that it is a folder."""
+    path = as_path(output)
+    status = status_of(path)
+    is_folder = output.endswith(("/", os.sep)) or bool(status and stat.S_ISDIR(status.st_mode))
+    one_file = list(sources) == [as_path(inputs[0])]
+    if not is_folder and (path.suffix.lower() in SUFFIXES or (one_file and path.suffix)):
+        check_output_name(path)
         if len(sources) > 1:
-            raise RebairError(
-                f"{len(sources)} photos cannot share the file {output}: name a folder."
-            )
-        destinations = [output]
+            raise RebairError(f"{len(sources)} photos cannot share the file {path}: name a folder.")
+        destinations = [path]
     else:
-        stems = Counter(source.stem.casefold() for source in sources)
-        destinations = [output / _result_name(s, stems[s.stem.casefold()] > 1) for s in sources]
-    jobs = [
-        Job(source, path, path.with_suffix(".compare.png") if compare else None)
-        for source, path in zip(sources, destinations, strict=True)
+        stems = Counter((place, source.stem.casefold()) for source, place in sources.items())
+        destinations = [
+            path / place / _result_name(source, stems[place, source.stem.casefold()] > 1)
+            for source, place in sources.items()
+        ]
+    return [
+        Job(source, file, file.with_suffix(".compare.png") if compare else None)
+        for source, file in zip(sources, destinations, strict=True)
     ]
-    _check_free(jobs, [*sources, *references], overwrite)
-    return jobs
 
 
 def _result_name(source: Path, shares_stem: bool) -> str:
     """Phones and cameras keep a photo in two formats under one name."""
-    if source.suffix.lower() in _LOSSLESS:
+    if (suffix := source.suffix.lower()) in _LOSSLESS:
         return source.name
-    return f"{source.name if shares_stem else source.stem}.png"
+    return (source.name if shares_stem else source.stem) + _WITH_FLOATS.get(suffix, ".png")
 
 
-def check_state_file(path: Path, overwrite: bool) -> None:
+def check_outputs(jobs: Sequence[Job], references: Sequence[Path], overwrite: bool) -> None:
+    outputs = [(path, source) for source, *paths in jobs for path in paths if path]
+    check_not_originals((path for path, _ in outputs), [*(j.source for j in jobs), *references])
+    taken: dict[str, Path] = {}
+    for path, source in outputs:
+        # Many file systems ignore case.
+        if (rival := taken.setdefault(str(path).casefold(), source)) != source:
+            raise RebairError(f"{rival} and {source} would both be saved as {path}: rename one.")
+        _check_replaceable(path, overwrite)
+
+
+def check_state_file(path: Path, weights: Sequence[Path], overwrite: bool) -> None:
     # The suffix also keeps it from replacing any photo.
     if path.suffix.lower() != ".safetensors":
         raise RebairError(f"Cannot write {path}: the name of a state must end in .safetensors.")
+    check_not_originals([path], weights)
     _check_replaceable(path, overwrite)
+    check_can_write(path)
 
 
 def _check_replaceable(path: Path, overwrite: bool) -> None:
-    if path.exists() and not overwrite:
+    if status_of(path) and not overwrite:
         raise RebairError(f"{path} exists already: choose another output, or pass --overwrite.")
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
-
-
-def _check_free(jobs: Sequence[Job], originals: Sequence[Path], overwrite: bool) -> None:
-    protected = {_identity(path) for path in originals if path.exists()}
-    taken: dict[str, Path] = {}
-    for source, *paths in jobs:
-        for path in filter(None, paths):
-            # Many file systems ignore case.
-            if (rival := taken.setdefault(str(path).casefold(), source)) != source:
-                raise RebairError(
-                    f"{rival} and {source} would both be saved as {path}: rename one."
-                )
-            if path.exists() and _identity(path) in protected:
-                raise RebairError(f"{path} is an input or a reference: choose another output.")
-            _check_replaceable(path, overwrite)

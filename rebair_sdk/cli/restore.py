@@ -7,13 +7,13 @@ from typer import Argument, Exit, Option
 
 import rebair_sdk
 from rebair_sdk.cli import options
-from rebair_sdk.cli.terminal import complain, progress_bar
+from rebair_sdk.cli.terminal import complain, progress_bar, say
 from rebair_sdk.errors import RebairError
 
 
 def restore(
     inputs: Annotated[list[Path], Argument(help="Photos, or folders of them.")],
-    output: Annotated[Path, Option("--output", "-o", help="A file for one photo, or a folder.")],
+    output: options.Output,
     refs: Annotated[
         list[Path] | None,
         Option("--ref", help="A sharp photo of the same scene, or a folder; may be repeated."),
@@ -37,6 +37,8 @@ def restore(
         bool, Option("--compare", help="Also write NAME.compare.png, which shows what changed.")
     ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    recursive: options.Recursive = False,
+    keep_private: options.KeepPrivate = False,
     tile: Annotated[
         int | None, Option(help="The backbone's tile side, or 0 for none. By default, as needed.")
     ] = None,
@@ -46,18 +48,22 @@ def restore(
     device: options.Device = "auto",
 ) -> None:
     """Restore photos, borrowing detail from references."""
-    from rebair_sdk.cli.outputs import check_state_file, plan_outputs
+    from rebair_sdk.cli.outputs import check_outputs, check_state_file, find_sources, plan_outputs
     from rebair_sdk.cli.restore_run import Run, read_references
     from rebair_sdk.cli.stamps import Stamps
+    from rebair_sdk.files import as_path
     from rebair_sdk.images import expand_folder
 
-    reference_files = [file for path in refs or () for file in expand_folder(path)]
+    named = [as_path(path) for path in refs or ()]
+    reference_files = [f for path in named for f in expand_folder(path, recursive, as_path(output))]
     with rebair_sdk.join_processes(device) as processes:
-        jobs = plan_outputs(inputs, reference_files, output.expanduser(), compare, overwrite=True)
+        jobs = plan_outputs(inputs, find_sources(inputs, recursive, output), output, compare)
+        check_outputs(jobs, reference_files, overwrite=True)
         if save_state:
             if not adapt or processes.count > 1:
                 raise RebairError("--save-state needs --adapt, and a single process.")
-            check_state_file(save_state.expanduser(), overwrite)
+            weights = [as_path(backbone or ""), *as_path(addon).glob("*.safetensors")]
+            check_state_file(as_path(save_state), weights, overwrite)
         restorer = options.wrapped(
             backbone or _default_backbone(addon, adapt, scale),
             addon,
@@ -71,19 +77,23 @@ def restore(
         )
         if adaptation:
             adaptation.check_can_divide(processes.count)
-        references, complete = read_references(refs or ())
+        references, complete = read_references(reference_files, named)
         values = [text.partition("=")[2].strip() for text in adapt_settings or ()]
-        files = [Path(name).expanduser() for name in (*(r.name for r in references), *values)]
-        choices = scale, strength, tile, plugin, adapt, sorted(adapt_settings or ())
+        files = [as_path(name) for name in (*(r.name for r in references), *values)]
+        choices = scale, strength, tile, plugin, adapt, sorted(adapt_settings or ()), keep_private
         stamps = Stamps(restorer, choices, files, [job.source for job in jobs])
         replays = bool(save_state or (adaptation and adaptation.carries_over))
         bar = progress_bar(shown=processes.count == 1)
-        run = Run(restorer, references, scale, strength, stamps, overwrite, replays, bar)
+        run = Run(
+            restorer, references, scale, strength, stamps, overwrite, keep_private, replays, bar
+        )
         run.check_earlier_results(jobs)
         # Nobody writes until all have checked that the outputs are free.
         processes.wait()
         # torchrun ends all processes when one fails, so none reports a failure before the end.
         shares = processes.gather(run.restore_all(processes.share(jobs)))
+        if any(processes.gather(run.left_out_private)) and processes.leads:
+            say(options.LEFT_OUT_PRIVATE)
     succeeded = [outcome for share in shares for outcome in share]
     if save_state and adaptation and any(succeeded):
         adaptation.save(save_state)

@@ -11,8 +11,9 @@ from rebair_sdk.cli.outputs import Job
 from rebair_sdk.cli.stamps import Stamps
 from rebair_sdk.cli.terminal import complain, say
 from rebair_sdk.errors import RebairError, first_line
-from rebair_sdk.files import check_can_write
-from rebair_sdk.images import check_writable, expand_folder, read_picture
+from rebair_sdk.files import check_can_write, status_of
+from rebair_sdk.images import check_writable, read_picture
+from rebair_sdk.images.saved import check_whole
 from rebair_sdk.photos import Album
 from rebair_sdk.pixels import size_of
 from rebair_sdk.references import PreparedReference, as_references
@@ -21,19 +22,20 @@ from rebair_sdk.result import Result
 from rebair_sdk.tiling import ON_TILE
 
 
-def read_references(paths: Sequence[Path]) -> tuple[list[PreparedReference], bool]:
+def read_references(
+    files: Sequence[Path], named: Sequence[Path]
+) -> tuple[list[PreparedReference], bool]:
     """With whether all could be read. A bad file is skipped, unless it was asked for by name."""
     album, found, complete = Album(), [], True
-    for path in paths:
-        for file in expand_folder(path):
-            try:
-                found += as_references(file, album)
-            except RebairError as error:
-                if file == path.expanduser():
-                    raise
-                complain(f"Error: {error}")
-                complete = False
-    if paths and not found:
+    for file in files:
+        try:
+            found += as_references(file, album)
+        except RebairError as error:
+            if file in named:
+                raise
+            complain(f"Error: {error}")
+            complete = False
+    if files and not found:
         raise RebairError("None of the references could be read.")
     return found, complete
 
@@ -46,18 +48,27 @@ class Run:
     strength: float
     stamps: Stamps
     overwrite: bool
+    keep_private: bool
     replays: bool
     """Whether finished photos are restored again, because an adaptation has to learn from them."""
     bar: Progress
+    left_out_private: bool = False
 
     def check_earlier_results(self, jobs: Sequence[Job]) -> None:
-        for source, *outputs in () if self.overwrite else jobs:
-            for path in filter(None, outputs):
-                if path.exists() and not self.stamps.fits(path, source):
-                    raise RebairError(
-                        f"{path} exists already, and was not made from this photo with these "
-                        "references and settings: choose another output, or pass --overwrite."
-                    )
+        for job in jobs:
+            self._finished(job)
+
+    def _finished(self, job: Job) -> list[Path]:
+        """Those of its outputs that need not be made again. Any other file there is refused."""
+        source, *outputs = job
+        found = [path for path in outputs if path and not self.overwrite and status_of(path)]
+        for path in found:
+            if not self.stamps.fits(path, source):
+                raise RebairError(
+                    f"{path} exists already, and was not made from this photo with these "
+                    "references, settings and code: choose another output, or pass --overwrite."
+                )
+        return found
 
     def restore_all(self, jobs: Sequence[Job]) -> list[bool]:
         """Whether each succeeded."""
@@ -76,10 +87,14 @@ class Run:
 
     def _restore(self, job: Job) -> None:
         source, destination, comparison = job
-        missing = [p for p in (destination, comparison) if p and (self.overwrite or not p.exists())]
+        # Checked again, since another run may have written here in the meantime.
+        for path in (finished := self._finished(job)):
+            check_whole(path)
+        missing = [path for path in (destination, comparison) if path and path not in finished]
         if not missing and not self.replays:
             return say(f"{source} -> {destination} (done already)")
-        stamp, picture = self.stamps.of(source), read_picture(source)
+        scale = self.restorer.backbone.scale if self.scale is None else self.scale
+        stamp, picture = self.stamps.of(source), read_picture(source, scale=scale)
         size = self.restorer.output_size(picture.colour, self.scale)
         check_writable(picture, size, destination)
         for path in missing:
@@ -91,9 +106,11 @@ class Run:
         with self._showing_tiles():
             result = self.restorer.restore(picture, others, self.scale, self.strength)
             if destination in missing:
-                result.save(destination, stamp=stamp)
+                keep = self.keep_private
+                result.save(destination, stamp=stamp, keep_private=keep, overwrite=self.overwrite)
+                self.left_out_private |= not keep and picture.metadata.has_private
             if comparison and comparison in missing:
-                result.save_comparison(comparison, stamp=stamp)
+                result.save_comparison(comparison, stamp=stamp, overwrite=self.overwrite)
         lines = [result.adaptation] if result.adaptation else []
         lines += _describe_use(result) if self.restorer.addon else []
         lines += [f"Comparison: {comparison}"] if comparison else []

@@ -6,13 +6,13 @@ can go stale.
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 import safetensors.torch
 
-from rebair_sdk.images.reading import software_of
+from rebair_sdk.images.saved import software_of
 from rebair_sdk.restorer import Restorer
+from rebair_sdk.versions import code_digest
 
 
 class Stamps:
@@ -29,7 +29,7 @@ class Stamps:
             for m in modules
         )
         self._recipe = _digest(
-            version("rebair-sdk"),
+            code_digest(),
             settings,
             backbone.fingerprint().weights,
             (backbone.precision, restorer.precision, restorer.device.type, restorer.matcher_names),
@@ -47,7 +47,7 @@ class Stamps:
         return f"rebair-sdk {_digest(self._recipe, self._history.get(source) or _content(source))}"
 
     def fits(self, output: Path, source: Path) -> bool:
-        return output.exists() and software_of(output).endswith(self.of(source))
+        return software_of(output).endswith(self.of(source))
 
 
 def _digest(*facts: object) -> str:

@@ -16,8 +16,8 @@ from rebair_sdk.metrics import SSIM_WINDOW
 from rebair_sdk.pixels import size_of
 from rebair_sdk.scenes import Scene, as_target, read_pair
 
-ReferenceChoice = Callable[[Sequence[Tensor]], list[Sequence[Tensor]]]
-"""The sets of a scene's references to try. The one with the best PSNR counts."""
+ReferenceChoice = Callable[[Sequence[int]], list[Sequence[int]]]
+"""The sets of a scene's references to try, by index. The one with the best PSNR counts."""
 
 
 class Case(NamedTuple):

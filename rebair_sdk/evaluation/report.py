@@ -24,6 +24,8 @@ class Row:
     seconds: float = field(compare=False)
     """For restoring, without reading files or scoring."""
     domain: str = ""
+    reference_names: tuple[str, ...] = ()
+    """The files that were used: with "best", the one that was chosen."""
 
     @property
     def gain(self) -> float:
@@ -50,6 +52,8 @@ class Report:
     parameters: Parameters
     peak_memory_gb: float | None = field(compare=False)
     """Of the largest process: its tensors on a GPU, or else all of it, which Windows cannot say."""
+    setup: dict[str, Any] = field(default_factory=dict, compare=False)
+    """What is needed to repeat the numbers: the options, the device and the versions."""
 
     @property
     def mean(self) -> Row:
@@ -65,6 +69,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         return {
+            **self.setup,
             "scenes": [row.to_dict() for row in self.scenes],
             "domains": [row.to_dict() for row in self.domains],
             "mean": self.mean.to_dict(),

@@ -14,10 +14,11 @@ from rebair_sdk.evaluation import costs
 from rebair_sdk.evaluation.cases import Case, make_case, reference_choice
 from rebair_sdk.evaluation.perceptual import Lpips
 from rebair_sdk.evaluation.report import Report, Row, Scores
+from rebair_sdk.evaluation.setup import describe_setup
 from rebair_sdk.files import PathLike
 from rebair_sdk.layouts import check_one_damage, read_scenes
 from rebair_sdk.metrics import psnr, rgb_psnr, ssim
-from rebair_sdk.pixels import resize, size_of
+from rebair_sdk.pixels import size_of
 from rebair_sdk.processes import ALONE, Processes
 from rebair_sdk.restorer import Restorer
 from rebair_sdk.scenes import Scene
@@ -63,7 +64,10 @@ def evaluate(
     costs.reset_peak_memory(restorer.device)
     rows = processes.map(score, work)
     peaks = filter(None, processes.gather(costs.peak_memory_gb(restorer.device)))
-    return Report(tuple(rows), costs.count_parameters(restorer), max(peaks, default=None))
+    options = {"data": str(data), "layout": layout, "degradation": degradation, "seed": seed}
+    options |= {"scale": scorer.scale, "references": references, "processes": processes.count}
+    peak, setup = max(peaks, default=None), describe_setup(restorer) | options
+    return Report(tuple(rows), costs.count_parameters(restorer), peak, setup)
 
 
 class Scorer:
@@ -89,7 +93,13 @@ class Scorer:
             restorer.adaptation.start_domain()
         self._domain = domain
         case = make_case(scene, damage, self.scale, restorer.backbone.spec.channels, self._seed)
-        rows = (self._restore(case, references) for references in self._choice(case.references))
+        rows = (
+            replace(
+                self._restore(case, [case.references[index] for index in chosen]),
+                reference_names=tuple(scene.photos[1 + index].name for index in chosen),
+            )
+            for chosen in self._choice(range(len(case.references)))
+        )
         return replace(max(rows, key=lambda row: row.wrapped.psnr), name=scene.name, domain=domain)
 
     def _restore(self, case: Case, references: Sequence[Tensor]) -> Row:
@@ -97,8 +107,7 @@ class Scorer:
         result = restorer.restore(case.image, references, self.scale)
         seconds, bare = time.perf_counter() - start, result.backbone_image
         if restorer.adaptation:
-            size = size_of(bare)
-            bare = resize(restorer.backbone(case.image.to(restorer.device), size), size).cpu()
+            bare = restorer.backbone.at_size(case.image.to(restorer.device), size_of(bare)).cpu()
         scores = (self._score(output, case) for output in (bare, result.image))
         return Row("", len(references), next(scores), next(scores), seconds)
 

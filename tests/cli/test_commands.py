@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -122,11 +123,18 @@ def test_only_overwrite_replaces_an_earlier_result(rebair, tmp_path):
         ("train --data refs -o out --config gone.toml", "gone.toml: no such file"),
         ("train --data refs -o out --config text.png", "not valid TOML"),
         ("train --data refs -o out --config bad.toml", "bad.toml .* stepz: there is no such"),
+        ("train --data refs -o out --config deep.toml", "deep.toml is not valid TOML"),
+        ("train --data refs -o out --config endless.toml", "endless.toml .* steps"),
+        (f"train --data refs -o out --steps {10**21}", "steps: input should be less"),
+        (f"restore {'n' * 300}.png -o out", "name too long"),
+        (f"new-plugin mine -o {'n' * 300}", "name too long"),
     ],
 )
 def test_a_mistake_gets_one_sentence_and_writes_nothing(rebair, tmp_path, command, message):
     (tmp_path / "text.png").write_text("not a picture")
     (tmp_path / "bad.toml").write_text("stepz = 3")
+    (tmp_path / "deep.toml").write_text("steps = " + "[" * 9999)
+    (tmp_path / "endless.toml").write_text("steps = 1e21")
     (tmp_path / "empty").mkdir()
     (tmp_path / "twin").mkdir()
     shutil.copy("in.png", "twin")
@@ -161,3 +169,7 @@ def test_train_reads_a_config_resumes_and_gives_an_addon_that_restores(rebair, s
     assert rebair("restore", "in.png", "--ref", "refs", "--addon", "addon", "-o", "out.png")[
         ::2
     ] == (0, "")
+
+
+def test_the_version_is_shown(rebair):
+    assert rebair("--version")[:2] == (0, f"rebair-sdk {version('rebair-sdk')}\n")
