@@ -59,6 +59,15 @@ def test_a_sound_jpeg_gives_the_plain_ones_pixels(tmp_path, oddity):
     np.testing.assert_array_equal(read_picture(tmp_path / "a.jpg").to_array(), due)
 
 
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_that_ends_properly_but_lacks_data_is_refused(tmp_path, progressive):
+    image = Image.fromarray(Picture(photo(200, 200)).to_array())
+    content = encoded(image, "JPEG", progressive=progressive)
+    (tmp_path / "a.jpg").write_bytes(content[: len(content) // 2] + content[-2:])
+    with pytest.raises(RebairError, match=r"a\.jpg: it is damaged"):
+        read_picture(tmp_path / "a.jpg")
+
+
 @pytest.mark.parametrize("suffix", [".avif", ".gif", ".jfif", ".tga", ".ppm", ".jp2"])
 def test_less_common_formats_look_as_in_pillow(tmp_path, suffix):
     FRAMES[0].save(path := tmp_path / f"a{suffix}")

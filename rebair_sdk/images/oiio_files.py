@@ -18,8 +18,8 @@ from rebair_sdk.images.folders import READ_SUFFIXES
 from rebair_sdk.images.metadata import Metadata
 from rebair_sdk.images.picture import Picture, check_size
 
-# Their further pictures are the layers of the first, or its other sizes.
-_WHOLE_IN_FIRST = ("psd", "ico")
+# Their further pictures are the layers of the first, its other sizes or its gain map.
+_WHOLE_IN_FIRST = ("psd", "ico", "jpeg")
 _TEXT_TAGS = (
     *(Base.ImageDescription, Base.Artist, Base.Copyright),
     *(Base.Make, Base.Model, Base.Software),

@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
-from PIL.JpegImagePlugin import JpegImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 from torch import Tensor
 
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike, existing_file, utf8_name
-from rebair_sdk.images import exr, heif, oiio_files, pillow_images, png, tiff
+from rebair_sdk.images import exr, heif, jpeg, oiio_files, pillow_images, png, tiff
 from rebair_sdk.images.arrays import from_array
 from rebair_sdk.images.picture import Picture
 
@@ -27,7 +26,7 @@ ImageLike = PathLike | Image.Image | NDArray[Any] | Tensor
 
 # By content, since phones and messengers give both HEIC and JPEG files the other's name.
 _READERS: dict[bytes, Callable[[Path, bool, float], Picture]] = {
-    b"\xff\xd8": partial(pillow_images.read, JpegImageFile),
+    b"\xff\xd8": jpeg.read,
     b"RIFF....WEBP": partial(pillow_images.read, WebPImageFile),
     b"GIF8": partial(pillow_images.read, GifImageFile),
     b"BM": partial(pillow_images.read, BmpImageFile),
