@@ -12,7 +12,7 @@ from rebair_sdk.refiner.aligning_stage import AligningStage
 
 STAGES = {
     "reading": [(restorer, "as_picture"), (restorer, "for_each_image")],
-    "backbone": [(Backbone, "__call__")],
+    "backbone": [(Backbone, "at_size")],
     "placing": [(pipeline.Pipeline, name) for name in ("place", "network_inputs")],
     "matching": [(network.Matching, "__call__")],
     "aligning and fusing": [(AligningStage, "forward")],

@@ -1,6 +1,7 @@
 """The folder in which an add-on is saved. docs/formats.md describes it."""
 
 import json
+import os
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from pydantic import Field, ValidationError
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.config import AddonConfig, Config, Fingerprint, complaint
 from rebair_sdk.errors import RebairError, RebairWarning, first_line
-from rebair_sdk.files import PathLike, existing_file, write_bytes
+from rebair_sdk.files import PathLike, as_path, existing_file, write_bytes
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.state_files import check_format_version
 
@@ -51,6 +52,7 @@ def describe(addon: Addon, backbone: Backbone, matchers: Sequence[str | None]) -
 
 def check_can_hold_addon(folder: Path) -> None:
     """Refuse a folder in which saving would replace somebody else's files."""
+    folder = Path(os.path.realpath(folder))
     if folder.exists() and not folder.is_dir():
         raise RebairError(f"Cannot save an add-on in {folder}: it is a file, not a folder.")
     for name in (CONFIG, CARD):
@@ -67,7 +69,7 @@ def save(
     matchers: Sequence[str | None],
     notes: Mapping[str, str],
 ) -> None:
-    folder, manifest = Path(folder).expanduser(), describe(addon, backbone, matchers)
+    folder, manifest = as_path(folder), describe(addon, backbone, matchers)
     check_can_hold_addon(folder)
     weights = {name: weight.cpu().contiguous() for name, weight in addon.state_dict().items()}
     write_bytes(folder / WEIGHTS, safetensors.torch.save(weights))
@@ -77,7 +79,7 @@ def save(
 
 
 def read_manifest(folder: PathLike) -> Manifest:
-    folder = Path(folder).expanduser()
+    folder = as_path(folder)
     if not folder.is_dir():
         raise RebairError(f"Cannot read the add-on {folder}: there is no such folder.")
     path = existing_file(folder / CONFIG, "add-on's description")

@@ -175,7 +175,7 @@ class Pipeline(NamedTuple):
             # Decoding saves a second run of the backbone, if it was given the images as they are.
             if images.shape[1] == backbone.spec.channels:
                 return resize(backbone.decode(*encoding), size), encoding
-        return resize(backbone(images, size), size), encoding
+        return backbone.at_size(images, size), encoding
 
     def _encode(self, chunk: Sequence[PlacedTile]) -> Encoding:
         own = size_of(self.images)

@@ -1,6 +1,5 @@
 """The module that `wrap` returns."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -20,7 +19,7 @@ from rebair_sdk.network import Network
 from rebair_sdk.network_runner import NetworkRunner
 from rebair_sdk.photos import Look, Photo
 from rebair_sdk.pipeline import Outcome, Pipeline, unrefined
-from rebair_sdk.pixels import Size, resize, scaled, size_of, to_rgb
+from rebair_sdk.pixels import Size, scaled, size_of, to_rgb
 from rebair_sdk.precision import DTYPES, Precision, computing_in, fastest_precision
 from rebair_sdk.references import (
     References,
@@ -127,7 +126,7 @@ class Restorer(nn.Module):
         batch = image.to(self.device, torch.float32)
         look, restored = (
             Look(batch.shape[1] == 1, self.device),
-            resize(self.backbone(batch, size), size),
+            self.backbone.at_size(batch, size),
         )
         pipeline = Pipeline(self.backbone, self.network, batch, size, look)
         return pipeline.network_inputs(restored, pipeline.place(restored, photos)[0])[0]
@@ -142,7 +141,7 @@ class Restorer(nn.Module):
     ) -> Result:
         """Restore one picture: a path, a PIL image, an H x W x C array or a C x H x W tensor."""
         check_strength(strength)
-        picture = as_picture(image)
+        picture = as_picture(image, scale=self._scale(scale))
         size, (named,) = self.output_size(picture.colour, scale), for_each_image(references, 1)
         names, photos = [name for name, _ in named], [photo for _, photo in named]
         plain, profile = Plain(picture), None if picture.linear else picture.icc_profile
@@ -199,10 +198,12 @@ class Restorer(nn.Module):
 
     def output_size(self, image: Tensor, scale: float | None = None) -> Size:
         """The height and width that N x C x H x W would get."""
-        scale = self.backbone.scale if scale is None else checked_scale(scale, _SMALLEST_SCALE)
-        size = scaled(size_of(image), scale)
-        check_size(max(size, self.backbone.output_size(image, size), key=math.prod), "The result")
+        size = scaled(size_of(image), self._scale(scale))
+        check_size(size, "The result")
         return size
+
+    def _scale(self, scale: float | None) -> float:
+        return self.backbone.scale if scale is None else checked_scale(scale, _SMALLEST_SCALE)
 
     def _adapted(self, image: Tensor, photos: Sequence[Photo]) -> Backbone:
         if not self.adaptation:
@@ -226,7 +227,7 @@ class Restorer(nn.Module):
         keeps_usage: bool = False,
     ) -> Outcome:
         if not (self._runner and any(photos)):
-            return unrefined(resize(backbone(images, size), size), len(photos[0]))
+            return unrefined(backbone.at_size(images, size), len(photos[0]))
         look = Look(images.shape[1] == 1, self.device, profile)
         pipeline = Pipeline(backbone, self.network, images, size, look)
         return pipeline.run(self._runner, photos, strength, keeps_usage)

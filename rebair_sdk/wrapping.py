@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, get_args
 
 import torch
@@ -12,7 +11,7 @@ from rebair_sdk.adaptation import Adaptation, load_adaptation
 from rebair_sdk.backbones.loading import load_backbone
 from rebair_sdk.config import AddonConfig, Role, StageConfig
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import PathLike
+from rebair_sdk.files import PathLike, as_path
 from rebair_sdk.matching.matcher import Matcher, load_matcher
 from rebair_sdk.network import Network, Quality
 from rebair_sdk.network_runner import NetworkRunner
@@ -71,7 +70,7 @@ def wrap(
         raise RebairError(f"The quality must be best or fast, not {quality!r}.")
     saved, folder = None, None
     if isinstance(addon, str | os.PathLike):
-        folder = addon_files.SHIPPED if addon == "auto" else Path(addon).expanduser()
+        folder = addon_files.SHIPPED if addon == "auto" else as_path(addon)
         saved = addon_files.read_manifest(folder)
     elif addon is not None and not isinstance(addon, AddonConfig):
         raise RebairError(f'addon= is "auto", a folder, an AddonConfig or None, not {addon!r}.')

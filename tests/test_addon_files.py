@@ -54,6 +54,10 @@ def test_an_image_addon_fits_any_backbone_of_its_scale(model, tmp_path):
         wrap(nn.Identity(), addon=tmp_path)
 
 
+HUGE_STAGE = {"role": "robust", "match_against": "input", "alignment": "pre", "growth": 2}
+HUGE_STAGE |= {"channels": [1024] * 4, "dense_layers": 16}  # 400 GB
+
+
 def edit(**fields):
     def change(folder):
         path = folder / "config.json"
@@ -72,6 +76,9 @@ def edit(**fields):
         (lambda folder: (folder / "addon.safetensors").unlink(), "safetensors: no such file"),
         (lambda folder: (folder / "addon.safetensors").write_bytes(b"x" * 99), "damaged"),
         (edit(format_version=99), "needs a newer rebair-sdk"),
+        (lambda folder: (folder / "config.json").write_text("[" * 10**5), "not valid JSON"),
+        (edit(addon={"stages": [HUGE_STAGE] * 2}), "does not have the layers"),
+        (edit(matchers=[None, "flow"]), "one matcher for each stage"),
         (edit(split="middle"), "split: input should be"),
         (edit(matchers=["flow"]), "one matcher for each stage"),
         (edit(addon={"preset": "tiny"}), "does not have the layers"),
@@ -85,8 +92,9 @@ def test_a_damaged_addon_is_explained(model, saved, damage, message):
 
 def test_saving_never_replaces_other_files(model, tmp_path):
     (tmp_path / "README.md").write_text("My project")
-    with pytest.raises(RebairError, match=r"would replace its README\.md"):
-        wrap(model).save_addon(tmp_path)
+    for folder in (tmp_path, tmp_path / "new/.."):
+        with pytest.raises(RebairError, match=r"would replace its README\.md"):
+            wrap(model).save_addon(folder)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["My project"]
 
 

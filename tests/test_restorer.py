@@ -63,7 +63,7 @@ def test_useless_references_are_reported_and_do_no_harm(restorer):
     assert [use.matched for use in uses] == [False, False, True, False]
 
 
-@pytest.mark.parametrize("damage", ["noise:25", "noise:60", "noise:120", "blur:4"])
+@pytest.mark.parametrize("damage", ["noise:25", "noise:60", "noise:120", "blur:4", "blur:8"])
 def test_a_spoilt_reference_does_no_harm_alone_or_beside_a_good_one(restorer, damage):
     image, target, reference = stereo_pair()
     spoilt = Degradation(damage)(reference, 1, np.random.default_rng(0))

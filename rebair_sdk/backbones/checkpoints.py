@@ -78,6 +78,8 @@ def flat_weights(content: Any, origin: str) -> Weights:
 
 
 def _read(path: Path, allowed: list[Any]) -> Any:
+    if path.suffix.lower() == ".onnx":
+        raise RebairError(f"{path} is an ONNX model, which is not supported: use a PyTorch file.")
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)

@@ -18,7 +18,7 @@ from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.checkpoints import Weights, flat_weights, read_weights
 from rebair_sdk.backbones.spec import BackboneSpec
 from rebair_sdk.errors import RebairError, first_line
-from rebair_sdk.files import PathLike
+from rebair_sdk.files import PathLike, as_path
 from rebair_sdk.hooks import Claim
 from rebair_sdk.precision import checked_device
 
@@ -88,7 +88,7 @@ def _read(source: PathLike) -> Weights:
         source = named[source].load()
     if downloads.is_remote(source):
         return downloads.fetch_weights(str(source))
-    if not Path(source).suffix and not Path(source).expanduser().exists():
+    if not Path(source).suffix and not as_path(source).exists():
         raise RebairError(
             f"The backbone '{source}' is neither a file nor a name that `rebair plugins` lists."
         )

@@ -23,6 +23,7 @@ def evaluate(
     backbone: options.Backbone = options.DEFAULT_BACKBONE,
     addon: options.Addon = "auto",
     matchers: options.Matchers = None,
+    quality: options.Quality = "best",
     degradation: Annotated[str, Option(help=options.DEGRADATION_HELP)] = "bicubic",
     scale: Annotated[float | None, Option(help="The reduction, if not the backbone's.")] = None,
     layout: Annotated[str, Option(help=options.LAYOUT_HELP)] = "auto",
@@ -48,6 +49,7 @@ def evaluate(
             settings,
             plugin=plugin,
             adapt=options.adaptation(adapt, adapt_settings),
+            quality=quality,
             precision=precision,
             device=device,
         )

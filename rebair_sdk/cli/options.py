@@ -22,6 +22,7 @@ Matchers = Annotated[
     list[str] | None, Option("--matcher", help="Replaces the matcher of its role; may be repeated.")
 ]
 Precision = Annotated[str, Option(help="auto, fp32, bf16 or fp16.")]
+Quality = Annotated[str, Option(help="best, or fast: stop after the add-on's first stage.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
 Adapt = Annotated[str | None, Option(help="A test-time adaptation from `rebair plugins`.")]
 AdaptSettings = Annotated[

@@ -26,6 +26,7 @@ def restore(
     ] = None,
     addon: options.Addon = "auto",
     matchers: options.Matchers = None,
+    quality: options.Quality = "best",
     scale: Annotated[float | None, Option(help="The enlargement, if not the backbone's.")] = None,
     strength: Annotated[float, Option(min=0, max=2, help="Multiplies what references add.")] = 1,
     adapt: options.Adapt = None,
@@ -71,6 +72,7 @@ def restore(
             settings,
             plugin=plugin,
             adapt=(adaptation := options.adaptation(adapt, adapt_settings)),
+            quality=quality,
             precision=precision,
             device=device,
             tile="auto" if tile is None else tile or None,
@@ -80,7 +82,16 @@ def restore(
         references, complete = read_references(reference_files, named)
         values = [text.partition("=")[2].strip() for text in adapt_settings or ()]
         files = [as_path(name) for name in (*(r.name for r in references), *values)]
-        choices = scale, strength, tile, plugin, adapt, sorted(adapt_settings or ()), keep_private
+        choices = (
+            quality,
+            scale,
+            strength,
+            tile,
+            plugin,
+            adapt,
+            sorted(adapt_settings or ()),
+            keep_private,
+        )
         stamps = Stamps(restorer, choices, files, [job.source for job in jobs])
         replays = bool(save_state or (adaptation and adaptation.carries_over))
         bar = progress_bar(shown=processes.count == 1)

@@ -18,6 +18,7 @@ def describe_setup(restorer: Restorer) -> dict[str, Any]:
         "backbone_digest": backbone.fingerprint().weights,
         "addon": restorer.addon_name if restorer.addon else "none",
         "matchers": list(restorer.matcher_names),
+        "quality": restorer.network.quality if restorer.addon else None,
         "adapt": type(restorer.adaptation).__name__ if restorer.adaptation else None,
         "precision": {"backbone": backbone.precision, "addon": restorer.precision},
         "tile": backbone.tile,

@@ -24,7 +24,7 @@ _SURE = 0.25
 """The probability from which a match counts."""
 _TOLERANCE = 12
 """In pixels of a thumbnail."""
-_LEAST_SHARE, _FEWEST_MATCHES = 0.15, 12
+_LEAST_SHARE, _FEWEST_MATCHES = 0.08, 16
 """Of the image's points: how many a homography has to explain for keypoints to be spared."""
 _MUCH_REPAIR = 6 / 255
 _MOST_THREADS = 6

@@ -31,6 +31,7 @@ NOISE_FLOOR = 1e-6
 """In squared units of 0..1: about the energy that rounding to 8 bits leaves in a band."""
 
 _PIXELS_ACROSS_A_CELL = (CELL, CELL // 2, 1, 1)
+_MIDDLE_BANDS = slice(1, 3)
 _DAMPING, _LONGEST_STEP, _MOST_CONTRAST = 0.05, 4, 4
 
 
@@ -127,3 +128,10 @@ class ImageBands:
         coarsest = torch.cat([self._energy[:, -1, :1], agreement.energy[:, -1]], 1)
         ours, theirs = (blur(coarsest, WIDE) + 10 * NOISE_FLOOR).split(1, dim=1)
         return (ours / theirs).sqrt_().clamp_(1 / _MOST_CONTRAST, _MOST_CONTRAST)
+
+    def sharpness(self, agreement: Agreement, contrast: Tensor) -> Tensor:
+        """R x 1 x H/4 x W/4: the references' share of the texture that both pictures have."""
+        theirs = (agreement.energy[:, _MIDDLE_BANDS, 0] - NOISE_FLOOR) * contrast.square()
+        both = torch.cat([theirs + NOISE_FLOOR, self._energy[:, _MIDDLE_BANDS].amin(2)], 1)
+        theirs, ours = blur(both, WIDE).chunk(2, 1)
+        return (theirs / ours).amin(1, keepdim=True)

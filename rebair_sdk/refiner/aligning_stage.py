@@ -35,7 +35,7 @@ class AligningStage(nn.Module):
 
     def __init__(self, config: AligningStageConfig, feature_channels: int | None) -> None:
         super().__init__()
-        width = config.channels[0]
+        width, self.least_sharpness = config.channels[0], config.least_sharpness
         self.read_image = ImageEncoder(width)
         self.aligner = Aligner(width, config.rounds)
         self.context = ops.conv(width, _WIDTH, 1)
@@ -68,15 +68,15 @@ class AligningStage(nn.Module):
         bands = ImageBands(image, draft.enlarged, references)
         alignment, points = self.aligner(own, bands, references, start)
         exists = references.holds(points).float()
-        proposal, encoded = self._read_references(
+        proposal, encoded, usable = self._read_references(
             draft, image, own, bands, references, alignment, references.clamp(points), exists
         )
 
         # A softmax over each image's references and "none". Bounded logits make it two plain sums.
         logits = ops.unfold(self.attention(encoded))
         by_head, by_pixel = (_LOGIT_LIMIT * (logits / _LOGIT_LIMIT).tanh()).exp().split(_HEADS, 1)
-        by_head = by_head * exists[..., ::_FOLD, ::_FOLD]
-        by_pixel = ops.unfold(by_pixel, _FOLD) * exists
+        by_head = by_head * usable[..., ::_FOLD, ::_FOLD]
+        by_pixel = ops.unfold(by_pixel, _FOLD) * usable
         head_total = 1 + references.sum_by_image(by_head, len(image))
         pixel_total = 1 + references.sum_by_image(by_pixel, len(image))
         weights = ops.fold([by_head / references.for_each(head_total)]).permute(0, 2, 3, 1)
@@ -112,11 +112,12 @@ class AligningStage(nn.Module):
         alignment: Alignment,
         points: Tensor,
         exists: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """What each would add to the image, R x 3 x H x W, and its features at half that size."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """What each would add (R x 3 x H x W), its features, and where it may be used (in 0..1)."""
         warped = ops.sample(references.pixels, points)
         agreement = bands.compare(to_grey(warped))
-        relit = _relit(warped, bands.contrast(agreement), draft.restored, references)
+        contrast = bands.contrast(agreement)
+        relit = _relit(warped, contrast, draft.restored, references)
         proposal, grey = relit - references.for_each(image), to_grey(relit.detach())
         pixels = {
             "proposal": DETAIL_GAIN * proposal,
@@ -133,9 +134,12 @@ class AligningStage(nn.Module):
         assert alignment.state is not None
         fine = self.read_reference(ops.fold(list(pixels.values()), _FOLD))
         coarse = self.read_cells(torch.cat([ops.fold(list(cells.values())), alignment.state], 1))
-        return proposal, self.encode_reference(
-            fine + references.for_each(self.context(own)), coarse
-        )
+        encoded = self.encode_reference(fine + references.for_each(self.context(own)), coarse)
+        if not self.least_sharpness:
+            return proposal, encoded, exists
+        # What is blurrier than the input has nothing to give, and would pass its blur on.
+        sharp = (bands.sharpness(agreement, contrast) / self.least_sharpness - 1).clamp_(0, 1)
+        return proposal, encoded, exists * ops.upsample(sharp, CELL)
 
 
 def _split(planes: Tensor) -> list[Tensor]:

@@ -37,7 +37,7 @@ def make_example(plan: Plan, job: Job, restorer: Restorer, config: TrainConfig, 
     assert restorer.addon
     image, target, references = load_photos(plan, job, config, config.longest_side)
     image, size = image.to(restorer.device), size_of(target)
-    restored = to_rgb(resize(job.backbone(image, size), size))
+    restored = to_rgb(job.backbone.at_size(image, size))
     against = {"result": restored, "input": to_rgb(resize(image, size))}
     draft = Draft(restored, against["input"], image.new_full((1,), job.scale))
     related = len(references) - plan.matches_stranger

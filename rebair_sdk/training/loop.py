@@ -14,7 +14,7 @@ import torch
 
 from rebair_sdk import addon_files
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import PathLike
+from rebair_sdk.files import PathLike, as_path, sole_use
 from rebair_sdk.layouts import check_one_damage, read_scenes
 from rebair_sdk.metrics import psnr
 from rebair_sdk.processes import ALONE, Processes
@@ -69,17 +69,22 @@ def train(
     Ctrl-C saves the run, then raises `KeyboardInterrupt`.
     """
     folders = [data] if isinstance(data, str | os.PathLike) else data
-    output, config = Path(output).expanduser(), config or TrainConfig()
-    run, own_cache = _Run(restorer, folders, output, config, also, processes), output / ".examples"
-    progress = Progress("training", run.step, config.steps)
-    if run.step < config.steps:
-        with ExitStack() as stack, torch.enable_grad():
-            if config.tensorboard and processes.leads:
-                run.board = stack.enter_context(closing(Board(output, run.step)))
-            feed = run.feed(Path(cache).expanduser() if cache else own_cache, stack, on_progress)
-            progress = run.optimise(feed, on_progress)
-    processes.wait()
-    shutil.rmtree(own_cache, ignore_errors=True)
+    output, config = as_path(output), config or TrainConfig()
+    with ExitStack() as lock:
+        processes.from_leader(lambda: lock.enter_context(sole_use(output)))
+        run, own_cache = (
+            _Run(restorer, folders, output, config, also, processes),
+            output / ".examples",
+        )
+        progress = Progress("training", run.step, config.steps)
+        if run.step < config.steps:
+            with ExitStack() as stack, torch.enable_grad():
+                if config.tensorboard and processes.leads:
+                    run.board = stack.enter_context(closing(Board(output, run.step)))
+                feed = run.feed(as_path(cache) if cache else own_cache, stack, on_progress)
+                progress = run.optimise(feed, on_progress)
+        processes.wait()
+        shutil.rmtree(own_cache, ignore_errors=True)
     return progress
 
 

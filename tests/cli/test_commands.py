@@ -55,6 +55,15 @@ def test_restore_passes_its_options_on(rebair):
     assert read_picture("out/in.png").colour.shape == (1, 3, 60, 78)
 
 
+def test_quality_reaches_the_restorer_and_is_a_part_of_what_counts_as_done(rebair):
+    line = "restore", "in.png", "--ref", "refs", "-o", "a.png"
+    assert rebair(*line, "--quality", "fast")[0] == 0
+    fast = read_picture("a.png").colour
+    assert "exists already" in rebair(*line)[2]
+    assert rebair(*line, "--overwrite")[0] == 0
+    assert not torch.equal(read_picture("a.png").colour, fast)
+
+
 def test_strength_scales_what_references_add(rebair):
     image, _, reference = stereo_pair()
     restorer = wrap("tiny-real-x4")

@@ -83,6 +83,17 @@ def test_a_stopped_run_resumes_to_the_same_weights(scenes, cache, tmp_path, stop
     torch.testing.assert_close(parts, whole, atol=0, rtol=0)
 
 
+def test_a_second_run_into_a_folder_in_use_is_refused(scenes, cache, tmp_path):
+    def start_another(progress):
+        with pytest.raises(RebairError, match="run"):
+            train(fresh(), scenes, tmp_path, quick(), cache=cache)
+        refused.append(progress)
+
+    refused = []
+    train(fresh(), scenes, tmp_path, quick(steps=1), cache=cache, on_progress=start_another)
+    assert refused
+
+
 def test_matching_is_not_repeated_after_a_stop(scenes, tmp_path, monkeypatch):
     made, make = [], caching.make_example
     monkeypatch.setattr(
