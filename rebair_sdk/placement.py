@@ -31,6 +31,7 @@ _WITHIN_REACH, _TOLERANCE = 48, 16
 """In pixels: what a matcher can make up for, and how near a further plane's matches lie to it."""
 _FEWEST_MATCHES, _LEAST_SHARE = 8, 0.03
 """What a plane has to add on a tile to be worth a match of its own."""
+_FEWEST_IF_LOCATED = 2
 _MOST_PLANES = 2
 
 
@@ -106,6 +107,12 @@ class _Planes:
     def enough(self) -> int:
         return max(_FEWEST_MATCHES, math.ceil(_LEAST_SHARE * len(self.points)))
 
+    @property
+    def have_something(self) -> bool:
+        return len(self.points) >= (
+            _FEWEST_IF_LOCATED if self.overlay.is_located else _FEWEST_MATCHES
+        )
+
     def near(self, reach: float) -> NDArray[np.bool_]:
         """Planes x points."""
         moved = np.array([map_points(correction, self.points) for correction in self.corrections])
@@ -145,9 +152,9 @@ def place_tiles(
         own = overlays[image]
         indices = most_useful(own, tile.core) if len(own) > MOST_PER_TILE else range(len(own))
         planes = {index: _Planes.on(tile.region, own[index]) for index in indices}
-        # Without one match on a tile, a reference has nothing to give there.
+        # Any two photos have a few chance matches.
         candidates.append(
-            {n: p for n, p in planes.items() if tile.region == whole or len(p.points)}
+            {n: p for n, p in planes.items() if tile.region == whole or p.have_something}
         )
     _find_further_planes([planes for each in candidates for planes in each.values()])
     placed = [_place_tile(*job, each, whole) for job, each in zip(work, candidates, strict=True)]

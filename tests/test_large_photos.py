@@ -158,8 +158,8 @@ def test_a_tile_is_not_matched_with_a_reference_that_has_nothing_for_it(monkeypa
     target, restorer, pairs = read_photo(LEFT)[..., 100:340, :720], wrap("tiny-edsr-x4"), []
     restorer.network.register_forward_pre_hook(lambda _, given: pairs.append(len(given[3])))
     references = [
-        target[..., :180],
-        target[..., 540:],
+        target[..., :150],
+        target[..., 570:],
         resize(torch.rand(1, 3, 60, 90), (240, 360)),
     ]
     result = restorer.restore(reduced(target), references)

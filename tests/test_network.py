@@ -50,7 +50,12 @@ def restorer(device):
 
 
 def test_the_shipped_weights_give_their_golden_output(restorer, device):
-    """Any change to the planes or the arithmetic would spoil the weights, and shows here."""
+    """Any change to the planes or the arithmetic would spoil the weights, and shows here.
+
+    The file was made by the code that trained them, which has no rule for blurry references.
+    """
+    for stage in restorer.addon.stages:
+        stage.least_sharpness = 0
     inputs, expected = fixed_inputs(device), load_file(GOLDEN)["image"]
     assert (expected - inputs[0].cpu()).abs().mean() > 0.005
     torch.testing.assert_close(restorer.network(*inputs)[0].cpu(), expected, atol=5e-4, rtol=0)
