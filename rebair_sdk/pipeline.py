@@ -39,7 +39,7 @@ from rebair_sdk.tiling import (
 )
 from rebair_sdk.views import stack_views
 
-TILE_SIDE, TILE_HALO = 768, 48
+TILE_SIDE, TILE_HALO, TILE_FEATHER = 768, 32, 8
 USAGE_CELL = 4
 """Usage maps have one value for this many pixels each way, to stay small for many references."""
 
@@ -159,7 +159,7 @@ class Pipeline(NamedTuple):
                 refined, shares = self.network(*inputs, **hints, precision="fp32")
             changes = strength * with_channels(refined - inputs[0], restored.shape[1])
             for index, one in enumerate(chunk):
-                add_blended(output[one.image, None], changes[index, None], one.tile, TILE_HALO // 2)
+                add_blended(output[one.image, None], changes[index, None], one.tile, TILE_FEATHER)
             if keeps_usage:
                 _add_usage(usage, shares.detach(), chunk, orders[0])
         located = (

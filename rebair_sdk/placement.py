@@ -32,6 +32,8 @@ _WITHIN_REACH, _TOLERANCE = 48, 16
 _FEWEST_MATCHES, _LEAST_SHARE = 8, 0.03
 """What a plane has to add on a tile to be worth a match of its own."""
 _FEWEST_IF_LOCATED = 2
+_OWN_PLANE_PREFERENCE = 0.8
+"""A reference keeps its own plane while that explains this share of what the best one does."""
 _MOST_PLANES = 2
 
 
@@ -107,12 +109,6 @@ class _Planes:
     def enough(self) -> int:
         return max(_FEWEST_MATCHES, math.ceil(_LEAST_SHARE * len(self.points)))
 
-    @property
-    def have_something(self) -> bool:
-        return len(self.points) >= (
-            _FEWEST_IF_LOCATED if self.overlay.is_located else _FEWEST_MATCHES
-        )
-
     def near(self, reach: float) -> NDArray[np.bool_]:
         """Planes x points."""
         moved = np.array([map_points(correction, self.points) for correction in self.corrections])
@@ -122,24 +118,20 @@ class _Planes:
         left = ~self.near(_WITHIN_REACH).any(0)
         return self.points[left], self.laid_over[left]
 
-    def locations(self) -> Iterator[Location]:
-        """The best first. The reference's own is preferred, so that tiles match alike."""
-        own = self.overlay.location
-        if len(self.corrections) == 1:
-            yield own
-            return
-        reached, close = self.near(_WITHIN_REACH), self.near(_TOLERANCE)
-        counts = reached.sum(1) * np.array([1] + [0.8] * (len(reached) - 1))
-        explained, found = np.zeros(len(self.points), bool), False
+    def locations(self, is_part: bool) -> Iterator[Location]:
+        """The best first. On a part of the image there is none, unless matches agree on one."""
+        own, reached = self.overlay.location, self.near(_WITHIN_REACH)
+        needed = is_part * (_FEWEST_IF_LOCATED if self.overlay.is_located else _FEWEST_MATCHES)
+        counts = reached.sum(1) * np.array([1] + [_OWN_PLANE_PREFERENCE] * (len(reached) - 1))
+        explained = np.zeros(len(self.points), bool)
         for index in np.argsort(-counts, kind="stable"):
-            new, location = ~explained, None
             if index:
-                corrected = own.homography @ self.corrections[index]
-                location = plausible(corrected, self.points[close[index] & new], self.enough)
-            elif not found or (reached[0] & new).sum() >= self.enough:
-                location = own
+                inliers = self.points[self.near(_TOLERANCE)[index] & ~explained]
+                location = plausible(own.homography @ self.corrections[index], inliers, self.enough)
+            else:
+                location = own if (reached[0] & ~explained).sum() >= needed else None
             if location:
-                explained, found = explained | reached[index], True
+                explained, needed = explained | reached[index], self.enough
                 yield location
 
 
@@ -151,11 +143,7 @@ def place_tiles(
     for image, tile in work:
         own = overlays[image]
         indices = most_useful(own, tile.core) if len(own) > MOST_PER_TILE else range(len(own))
-        planes = {index: _Planes.on(tile.region, own[index]) for index in indices}
-        # Any two photos have a few chance matches.
-        candidates.append(
-            {n: p for n, p in planes.items() if tile.region == whole or p.have_something}
-        )
+        candidates.append({index: _Planes.on(tile.region, own[index]) for index in indices})
     _find_further_planes([planes for each in candidates for planes in each.values()])
     placed = [_place_tile(*job, each, whole) for job, each in zip(work, candidates, strict=True)]
     return [one for one in placed if one.placements]
@@ -177,7 +165,7 @@ def _place_tile(
     ranked: list[tuple[int, int, Placement]] = []
     for index, planes in candidates.items():
         overlay, is_part = planes.overlay, tile.region != whole
-        for rank, location in zip(range(_MOST_PLANES), planes.locations(), strict=False):
+        for rank, location in zip(range(_MOST_PLANES), planes.locations(is_part), strict=False):
             is_guess = location is overlay.location and not overlay.is_located
             if is_guess and not is_part:
                 ranked.append((rank, index, place_by_guess(overlay.photo, location, whole.size)))
