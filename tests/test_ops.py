@@ -13,7 +13,7 @@ from rebair_sdk.ops.warping import sample_lanczos
 from rebair_sdk.tiling import add_blended, equal_tiles
 
 
-@pytest.mark.parametrize("channels", [1, 20])
+@pytest.mark.parametrize("channels", [1, 2000])
 def test_blur_is_a_binomial_filter_in_float32_whatever_the_autocast(device, channels):
     planes = torch.rand(2, channels, 9, 14, device=device)
     expected = F.avg_pool2d(F.avg_pool2d(F.pad(planes, (1,) * 4, "replicate"), 2, 1), 2, 1)

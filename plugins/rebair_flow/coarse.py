@@ -65,7 +65,7 @@ class CoarseMatcher(Matcher):
         scores = queries.index_select(0, owners) @ theirs.flatten(2)
         scores = scores.view(len(theirs), -1, 4 * scores.shape[2])
         best, index = scores.max(2, keepdim=True)
-        probability = 1 / scores.sub_(best).exp_().sum(2, dtype=torch.float32)
+        probability = 1 / scores.sub_(best).exp_().sum(2).float()
         every = centres[0].flatten(1).T
         return Correspondences(
             _every_third(centres)[0].T, every[index[..., 0] % len(every)], probability

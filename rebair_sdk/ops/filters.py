@@ -14,8 +14,8 @@ NARROW: Taps = (1 / 4, 2 / 4, 1 / 4)
 WIDE: Taps = (1 / 64, 6 / 64, 15 / 64, 20 / 64, 15 / 64, 6 / 64, 1 / 64)
 """Binomial filters, with standard deviations of 0.7 and 1.2 pixels."""
 
-_MANY_CHANNELS = 16
-"""From here up, a CPU filters channels-last planes several times faster."""
+_LARGE = 500_000
+"""From this many values up, four sums of neighbours beat the one call that convolves."""
 
 
 def _bicubic_taps(factor: int) -> Taps:
@@ -41,16 +41,17 @@ def _kept_kernel(taps: Taps, channels: int, device: torch.device) -> Tensor:
 def blur(planes: Tensor, taps: Taps = NARROW, stride: int = 1) -> Tensor:
     """With `taps` along both axes. H and W are multiples of `stride`."""
     count, channels, height, width = planes.shape
-    if channels < _MANY_CHANNELS:
-        planes = planes.reshape(1, count * channels, height, width)
-    else:
-        planes = planes.contiguous(memory_format=torch.channels_last)
+    padded = F.pad(planes, ((len(taps) - stride) // 2,) * 4, "replicate")
+    if taps == NARROW and stride == 1 and planes.numel() >= _LARGE:
+        for _ in range(2):
+            padded = padded[..., 1:, :].lerp(padded[..., :-1, :], 0.5)
+            padded = padded[..., 1:].lerp(padded[..., :-1], 0.5)
+        return padded
     make = _kernel if torch.compiler.is_compiling() else _kept_kernel
-    kernel = make(taps, int(planes.shape[1]), planes.device)
+    kernel = make(taps, int(count * channels), planes.device)
     with torch.autocast(planes.device.type, enabled=False):
-        padded = F.pad(planes, ((len(taps) - stride) // 2,) * 4, "replicate")
-        blurred = F.conv2d(padded, kernel, stride=stride, groups=len(kernel))
-    return blurred.contiguous().view(count, channels, height // stride, width // stride)
+        blurred = F.conv2d(padded.flatten(0, 1)[None], kernel, stride=stride, groups=len(kernel))
+    return blurred.reshape(count, channels, height // stride, width // stride)
 
 
 def downsample(planes: Tensor, factor: int) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rebair_sdk.ops.casting import Conv, TransposedConv
 
@@ -26,9 +27,10 @@ def fold(planes: Sequence[Tensor], factor: int = 1) -> Tensor:
     joined = torch.cat(list(planes), 1) if len(planes) > 1 else planes[0]
     device = joined.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else joined.dtype
-    squares = joined.unflatten(3, (-1, factor)).unflatten(2, (-1, factor)).permute(0, 2, 4, 1, 3, 5)
-    squares = squares.to(dtype, memory_format=torch.contiguous_format, copy=True)
-    return squares.flatten(3).permute(0, 3, 1, 2)
+    if factor == 1:
+        return joined.to(dtype).contiguous(memory_format=torch.channels_last)
+    squares = F.pixel_unshuffle(joined.to(dtype, memory_format=torch.channels_last), factor)
+    return squares.contiguous(memory_format=torch.channels_last)
 
 
 def unfold(features: Tensor, factor: int = 1) -> Tensor:

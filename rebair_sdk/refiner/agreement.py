@@ -48,14 +48,20 @@ def _bands(planes: Tensor) -> list[Tensor]:
 
 
 def _cell_products(first: Tensor, second: Tensor, side: int) -> Tensor:
-    """N x AB x h x w: each of A planes times each of B, averaged over `side` x `side` pixels."""
+    """N x AB x h x w: each of A planes times each of B, averaged over squares of side 1, 2 or 4."""
     first, second = first[:, :, None], second[:, None]
     # Row by row, so that the products never exist at full size.
     total = first[..., ::side, :] * second[..., ::side, :]
     for row in range(1, side):
         total.addcmul_(first[..., row::side, :], second[..., row::side, :])
-    total = total.flatten(1, 2)
-    return F.avg_pool2d(total, (1, side)).div_(side) if side > 1 else total
+    for _ in range(side // 2):
+        total = total[..., ::2] + total[..., 1::2]
+    return (total.div_(side**2) if side > 1 else total).flatten(1, 2)
+
+
+def _asinh(values: Tensor) -> Tensor:
+    """For small values. On a CPU, torch's own is ten times slower."""
+    return values.square().add_(1).sqrt_().add_(values).log_()
 
 
 class Agreement(NamedTuple):
@@ -113,7 +119,7 @@ class ImageBands:
         steps = steps.div_(determinant[:, :, :, None]).clamp_(-_LONGEST_STEP, _LONGEST_STEP)
 
         planes = {
-            "step": steps.flatten(2, 3).asinh(),
+            "step": _asinh(steps.flatten(2, 3)),
             "correlation": correlation,
             "log_mismatch": (1.003 - correlation).log_().div_(2).add_(1),
             "log_image_energy": self._log_energy,

@@ -98,9 +98,13 @@ class Aligner(nn.Module):
 
     def _dense(self, flow: Tensor, state: Tensor) -> Tensor:
         """Convex upsampling: each pixel mixes the flows of 3x3 cells, so that edges stay sharp."""
-        weights = ops.unfold(self.upsampling(state)).unflatten(1, (1, 9, CELL**2)).softmax(2)
-        mixed = (weights * ops.neighbours(flow, 3)[:, :, :, None]).sum(2)
-        return ops.unfold(mixed.flatten(1, 2), CELL)
+        logits = self.upsampling(state).permute(0, 2, 3, 1).unflatten(3, (9, 1, CELL**2))
+        weights = logits.softmax(3, dtype=torch.float32).unbind(3)
+        flows = ops.neighbours(flow, 3).permute(0, 3, 4, 2, 1)[..., None].unbind(3)
+        mixed = weights[0] * flows[0]
+        for weight, other in zip(weights[1:], flows[1:], strict=True):
+            mixed.addcmul_(weight, other)
+        return ops.unfold(mixed.flatten(3).permute(0, 3, 1, 2), CELL)
 
 
 def _bilinear_logits() -> list[float]:
