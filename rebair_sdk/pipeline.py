@@ -13,6 +13,7 @@ from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.spec import Encoding
 from rebair_sdk.checks import check_finite, is_finite
 from rebair_sdk.choice import side_that_serves
+from rebair_sdk.coarse_matching import match_coarsely
 from rebair_sdk.matching.localization import Overlay, locate
 from rebair_sdk.network import Network
 from rebair_sdk.network_runner import RunNetwork
@@ -26,7 +27,7 @@ from rebair_sdk.pixels import (
     to_rgb,
     with_channels,
 )
-from rebair_sdk.placement import PlacedTile, match_coarsely, place_tiles
+from rebair_sdk.placement import PlacedTile, place_tiles
 from rebair_sdk.precision import computing_in
 from rebair_sdk.refiner.draft import FeatureTap
 from rebair_sdk.tiling import (
@@ -39,12 +40,15 @@ from rebair_sdk.tiling import (
 )
 from rebair_sdk.views import stack_views
 
-TILE_SIDE, TILE_HALO, TILE_FEATHER = 768, 32, 8
+TILE_SIDE = 768
+"""An image up to this size is one tile."""
+PART_SIDE, TILE_HALO, TILE_FEATHER = 448, 32, 8
+"""A larger one has smaller tiles: each needs fewer references, and a CPU reuses their memory."""
 USAGE_CELL = 4
 """Usage maps have one value for this many pixels each way, to stay small for many references."""
 
-_PIXELS_AT_ONCE = (3_600_000, 12_000_000)
-"""Of tiles, counted once for each reference: on a CPU, and at most on a GPU."""
+_PIXELS_AT_ONCE = {"parts": 1_000_000, "images": 3_600_000, "cuda": 12_000_000}
+"""Of tiles, counted once for each reference. The first two are a CPU's."""
 _GPU_BYTES_PER_PIXEL = 2000
 """A pixel takes a quarter of this, which leaves the rest of the card to others."""
 
@@ -85,7 +89,7 @@ class Pipeline(NamedTuple):
         keeps_usage: bool,
     ) -> Outcome:
         """`photos` has a list for each image. `run_network` calls the network."""
-        side = min(TILE_SIDE, max(self.size))
+        side = max(self.size) if max(self.size) <= TILE_SIDE else min(PART_SIDE, TILE_SIDE)
         if self.network.addon.feature_channels:
             fitting = self.backbone.tile_side(self.images, self.size)
             if fitting < max(size_of(self.images)):
@@ -188,10 +192,11 @@ class Pipeline(NamedTuple):
         return self.backbone.encode(with_channels(images, channels), chunk[0].tile.region.size)
 
     def _pixels_at_once(self) -> float:
-        pixels, device = _PIXELS_AT_ONCE[0], self.images.device
+        device = self.images.device
+        pixels = _PIXELS_AT_ONCE["images" if max(self.size) <= TILE_SIDE else "parts"]
         if device.type == "cuda":
             memory = torch.cuda.get_device_properties(device).total_memory
-            pixels = min(memory // _GPU_BYTES_PER_PIXEL, _PIXELS_AT_ONCE[1])
+            pixels = min(memory // _GPU_BYTES_PER_PIXEL, _PIXELS_AT_ONCE["cuda"])
         return pixels / self.network.addon.relative_memory
 
 

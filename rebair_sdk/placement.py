@@ -1,32 +1,23 @@
-"""Finding each tile in its references, from coarse to fine."""
+"""Which references each tile is matched with, and by which homographies."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional as F
 
 from rebair_sdk.choice import MOST_PER_TILE, most_useful
-from rebair_sdk.matching.geometry import Homography, Points, map_points, resizing, translation
+from rebair_sdk.matching.geometry import Homography, Points, map_points
 from rebair_sdk.matching.localization import Overlay
-from rebair_sdk.matching.matcher import Matcher, PairBatch
 from rebair_sdk.matching.planes import Location, plausible
 from rebair_sdk.matching.ransac import fit_homographies
-from rebair_sdk.ops import pixel_grid
-from rebair_sdk.photos import Look
-from rebair_sdk.pixels import Size, resize, scaled, size_of, to_grey, to_rgb
+from rebair_sdk.pixels import Size
 from rebair_sdk.tiling import Region, Tile
-from rebair_sdk.views import Placement, place, place_by_guess, stack_views
+from rebair_sdk.views import Placement, place, place_by_guess
 
-_COARSE_PIXELS, _COARSE_SPACING, _COARSE_CONFIDENCE = 300_000, 8, 0.5
-_COARSE_PAIRS_AT_ONCE = 8
-_LEAST_CONTRAST = 0.01
-"""A blank area fits anywhere."""
 _WITHIN_REACH, _TOLERANCE = 48, 16
 """In pixels: what a matcher can make up for, and how near a further plane's matches lie to it."""
 _FEWEST_MATCHES, _LEAST_SHARE = 8, 0.03
@@ -35,6 +26,9 @@ _FEWEST_IF_LOCATED = 2
 _OWN_PLANE_PREFERENCE = 0.8
 """A reference keeps its own plane while that explains this share of what the best one does."""
 _MOST_PLANES = 2
+_SQUARES_ACROSS, _FEWEST_NEW_SQUARES, _SHARE_OF_BEST = 10, 3, 0.4
+"""A tile is cut into squares. A second plane is used if it has matches in some that no other has.
+So is a reference, on a part of the image, unless it has nearly as many as the best one."""
 
 
 class PlacedTile(NamedTuple):
@@ -43,50 +37,6 @@ class PlacedTile(NamedTuple):
     references: list[int]
     """For each placement, which of the image's overlays it is of."""
     placements: list[Placement]
-
-
-@torch.no_grad()
-def match_coarsely(
-    matcher: Matcher, restored: Tensor, overlays: Sequence[Overlay], look: Look
-) -> None:
-    """Add dense matches to the overlays of a large 1 x C x H x W image, to place its tiles by.
-
-    They are found at a size where parallax is within a matcher's reach.
-    """
-    size = size_of(restored)
-    small = scaled(size, min(math.sqrt(_COARSE_PIXELS / math.prod(size)), 0.5))
-    image, to_image = to_rgb(resize(restored, small)), resizing(small, size)
-    step = slice(_COARSE_SPACING // 2, None, _COARSE_SPACING)
-    grey = to_grey(image)
-    contrast = (F.max_pool2d(grey, 2 * _COARSE_SPACING + 1, 1, _COARSE_SPACING) - grey)[
-        ..., step, step
-    ]
-    tried = map_points(to_image, pixel_grid(small)[0, :, step, step].flatten(1).T.numpy())
-    placed = [(overlay, _place_small(overlay, to_image, small)) for overlay in overlays]
-    usable = [(overlay, placement) for overlay, placement in placed if placement]
-    for start in range(0, len(usable), _COARSE_PAIRS_AT_ONCE):
-        chunk = usable[start : start + _COARSE_PAIRS_AT_ONCE]
-        views = stack_views([[placement for _, placement in chunk]], look)
-        pairs = PairBatch(image, views.batch, image, image, image.new_full((1,), 2), **views.hints)
-        match = matcher.checked_match(pairs)
-        sure = (match.confidence[..., step, step] > _COARSE_CONFIDENCE) & (
-            contrast > _LEAST_CONTRAST
-        )
-        table = torch.cat([match.points()[..., step, step], sure], 1).flatten(2).mT.cpu().numpy()
-        for (overlay, placement), to_view, rows in zip(chunk, views.to_views, table, strict=True):
-            found, (top, left, *_) = rows[:, 2] > 0, placement.window or (0, 0)
-            matches = map_points(translation(left, top) @ np.linalg.inv(to_view), rows[found, :2])
-            overlay.tried = np.concatenate([overlay.tried, tried])
-            overlay.points = np.concatenate([overlay.points, tried[found]])
-            overlay.matches = np.concatenate([overlay.matches, matches])
-
-
-def _place_small(overlay: Overlay, to_image: Homography, small: Size) -> Placement | None:
-    location = Location(
-        overlay.location.homography @ to_image, overlay.location.zoom * to_image[0, 0]
-    )
-    placement = place(overlay.photo, location, Region(0, 0, *small), is_part=False)
-    return placement and placement._replace(is_located=overlay.is_located)
 
 
 @dataclass
@@ -118,8 +68,8 @@ class _Planes:
         left = ~self.near(_WITHIN_REACH).any(0)
         return self.points[left], self.laid_over[left]
 
-    def locations(self, is_part: bool) -> Iterator[Location]:
-        """The best first. On a part of the image there is none, unless matches agree on one."""
+    def locations(self, is_part: bool) -> Iterator[tuple[Location, Points]]:
+        """The best first, with its points. A part of the image has none unless matches agree."""
         own, reached = self.overlay.location, self.near(_WITHIN_REACH)
         needed = is_part * (_FEWEST_IF_LOCATED if self.overlay.is_located else _FEWEST_MATCHES)
         counts = reached.sum(1) * np.array([1] + [_OWN_PLANE_PREFERENCE] * (len(reached) - 1))
@@ -132,7 +82,7 @@ class _Planes:
                 location = own if (reached[0] & ~explained).sum() >= needed else None
             if location:
                 explained, needed = explained | reached[index], self.enough
-                yield location
+                yield location, self.points[reached[index]]
 
 
 def place_tiles(
@@ -159,18 +109,51 @@ def _find_further_planes(pending: Sequence[_Planes]) -> None:
             planes.corrections.append(fit)
 
 
+class _Option(NamedTuple):
+    rank: int
+    """Among the planes of its reference."""
+    reference: int
+    placement: Placement
+    squares: set[int]
+
+
+def _options(region: Region, whole: Region, candidates: dict[int, _Planes]) -> Iterator[_Option]:
+    is_part = region != whole
+    for index, planes in candidates.items():
+        overlay = planes.overlay
+        for rank, (location, points) in enumerate(islice(planes.locations(is_part), _MOST_PLANES)):
+            placement = place(overlay.photo, location, region, is_part)
+            if location is overlay.location and not (is_part or (overlay.is_located and placement)):
+                placement = place_by_guess(overlay.photo, location, whole.size)
+            squares = (points - region[1::-1]) * _SQUARES_ACROSS // max(region.size)
+            if placement:
+                yield _Option(rank, index, placement, set(squares @ [1, _SQUARES_ACROSS]))
+
+
 def _place_tile(
     image: int, tile: Tile, candidates: dict[int, _Planes], whole: Region
 ) -> PlacedTile:
-    ranked: list[tuple[int, int, Placement]] = []
-    for index, planes in candidates.items():
-        overlay, is_part = planes.overlay, tile.region != whole
-        for rank, location in zip(range(_MOST_PLANES), planes.locations(is_part), strict=False):
-            is_guess = location is overlay.location and not overlay.is_located
-            if is_guess and not is_part:
-                ranked.append((rank, index, place_by_guess(overlay.photo, location, whole.size)))
-            elif placement := place(overlay.photo, location, tile.region, is_part):
-                ranked.append((rank, index, placement))
-    # Second planes get the room that the references leave.
-    kept = sorted(ranked, key=lambda entry: entry[0])[:MOST_PER_TILE]
-    return PlacedTile(image, tile, [entry[1] for entry in kept], [entry[2] for entry in kept])
+    options = sorted(
+        _options(tile.region, whole, candidates), key=lambda o: (o.rank, -len(o.squares))
+    )
+    kept: list[_Option] = []
+    for option in options:
+        new = option.squares.difference(*(other.squares for other in kept))
+        is_strong = len(option.squares) >= _SHARE_OF_BEST * len(options[0].squares)
+        if len(new) >= _FEWEST_NEW_SQUARES or (
+            not option.rank and (is_strong or tile.region == whole)
+        ):
+            kept.append(option)
+    kept = kept[:MOST_PER_TILE] or _best_covering(tile, candidates)
+    return PlacedTile(image, tile, [o.reference for o in kept], [o.placement for o in kept])
+
+
+def _best_covering(tile: Tile, candidates: dict[int, _Planes]) -> list[_Option]:
+    """For a tile without matches, whose texture may be too fine to have shown in the search."""
+    for index in sorted(candidates, key=lambda index: -len(candidates[index].overlay.points)):
+        photo, location = (overlay := candidates[index].overlay).photo, overlay.location
+        spots = map_points(location.homography, tile.core.lattice(8))
+        covers = overlay.is_located and Region(0, 0, *photo.size).holds(spots).any()
+        if covers and (placement := place(photo, location, tile.region, is_part=True)):
+            return [_Option(0, index, placement, set())]
+    return []

@@ -167,13 +167,22 @@ def test_a_tile_is_not_matched_with_a_reference_that_has_nothing_for_it(monkeypa
     assert sum(pairs) == 2
 
 
+def test_a_tile_whose_texture_is_too_fine_to_place_it_by_is_still_refined(monkeypatch):
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 240)
+    target, restorer, tiles = read_photo(LEFT)[..., 100:340, :720], wrap("tiny-edsr-x4"), []
+    target[..., 180:540] = 0.5 + 0.02 * torch.randn(240, 360)
+    restorer.network.register_forward_pre_hook(lambda _, given: tiles.append(len(given[0])))
+    restorer(reduced(target), [target])
+    assert sum(tiles) == 3
+
+
 def test_how_many_tiles_go_at_once_changes_nothing(monkeypatch):
     monkeypatch.setattr(pipeline, "TILE_SIDE", 112)
     (image, _, reference), calls = stereo_pair(), []
     restorer = wrap("tiny-edsr-x4", precision="fp32", device="cpu")
     restorer.network.register_forward_pre_hook(lambda _, given: calls.append(len(given[0])))
     together = restorer(image, [reference])
-    monkeypatch.setattr(pipeline, "_PIXELS_AT_ONCE", (1, 1))
+    monkeypatch.setattr(pipeline, "_PIXELS_AT_ONCE", {"parts": 1})
     assert (restorer(image, [reference]) - together).abs().mean() < 1e-5
     assert calls == [4, 1, 1, 1, 1]
 
