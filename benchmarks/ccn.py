@@ -13,8 +13,7 @@ from common import validation_scenes
 from safetensors.torch import save_file
 
 from rebair_ccn.matcher import WEIGHTS
-from rebair_sdk import Degradation, load_matcher, wrap
-from rebair_sdk.evaluation.scoring import Scorer
+from rebair_sdk import load_matcher
 
 RECIPE = runpy.run_path(str(Path(__file__).parents[1] / "examples/recipes/ccn_contrastive.py"))
 SCENES = validation_scenes()
@@ -31,16 +30,9 @@ def share_within_a_cell(weights: Path) -> float:
     return fmean(shares)
 
 
-def gain(weights: Path) -> float:
-    matcher = load_matcher("ccn", weights=weights)
-    matcher.softens = True
-    score = Scorer(wrap("tiny-edsr-x4", matchers=[matcher]))
-    return fmean(score(scene, Degradation()).gain for scene in SCENES)
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         start = Path(scratch) / "imagenet.safetensors"
         save_file({k: w.contiguous() for k, w in RECIPE["Network"]().state_dict().items()}, start)
         for weights in (start, WEIGHTS):
-            print(f"{weights.stem}: {share_within_a_cell(weights):.1%}, {gain(weights):+.3f} dB")
+            print(f"{weights.stem}: {share_within_a_cell(weights):.1%}")

@@ -82,7 +82,7 @@ class Photo:
             self._keypoints = find_keypoints(self.pixels(device=device))
         return self._keypoints
 
-    def view(self, level: int, look: Look, window: Region | None = None) -> View:
+    def view(self, level: float, look: Look, window: Region | None = None) -> View:
         """With the area halved `level` times. Views of the whole photo are kept for a while."""
 
         def make() -> View:

@@ -16,6 +16,8 @@ from rebair_sdk.tiling import Region
 _SEARCHED_PIXELS = (500_000, 1_000_000)
 """A reference without a place may be searched whole, so its area has to be bounded."""
 _WHOLE_VIEW_PIXELS, _WINDOW_PIXELS, _WINDOW_MARGIN = 1_500_000, 3_000_000, 96
+_MOST_ZOOM, _ZOOM = 1.35, 1.15
+"""A larger reference is reduced to this. Sampling a little sparsely loses less than blurring."""
 _SIZE_MULTIPLE = 64
 """Batches then come in few shapes, each of which a GPU has to plan for."""
 
@@ -24,7 +26,7 @@ class Placement(NamedTuple):
     """The part of a photo that a tile is to be matched in."""
 
     photo: Photo
-    level: int
+    level: float
     """Its area is halved this many times."""
     window: Region | None
     """None for all of it."""
@@ -39,8 +41,8 @@ class Placement(NamedTuple):
 
 def place(photo: Photo, location: Location, tile: Region, is_part: bool) -> Placement | None:
     """At about the image's own scale if it is larger. None if the tile lies off the photo."""
-    # Rounded mostly down: sampling a little too sparsely loses less than blurring does.
-    level = max(math.floor(2 * math.log2(location.zoom) + 0.25), 0)
+    # In steps of a half, so that one view serves many images.
+    level = round(4 * math.log2(location.zoom / _ZOOM)) / 2 if location.zoom > _MOST_ZOOM else 0
     homography, window = location.homography @ translation(tile.left, tile.top), None
     if is_part or math.prod(photo.size) / 2**level > _WHOLE_VIEW_PIXELS:
         around = map_points(location.homography, tile.grown(_WINDOW_MARGIN).lattice(16))

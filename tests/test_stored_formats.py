@@ -19,7 +19,8 @@ from rebair_sdk.testing import photo
 FOLDER = Path(__file__).parent / "stored"
 STORED = sorted(path.parent for path in FOLDER.glob("*/*/training.safetensors"))
 STATES = sorted(path.parent for path in FOLDER.glob("*/*/state.safetensors"))
-ADDONS = {"pixels": ("pixels",), "features": ("post", "pre")}
+ADDONS = {"pixels": ("pixels",), "features": ("post", "pre"), "one-matcher": ("bands", "pixels")}
+MATCHERS = {"one-matcher": ("coarse", None)}
 
 
 def backbone():
@@ -30,7 +31,7 @@ def backbone():
 
 
 def output_of(folder):
-    matchers = [Shift() for _ in ADDONS[folder.name]]
+    matchers = [name and Shift() for name in MATCHERS.get(folder.name, ADDONS[folder.name])]
     restorer = wrap(backbone(), addon=folder, matchers=matchers, precision="fp32")
     return restorer(photo(12, 12), [photo(30, 30), photo(28, 40, 1)])
 
@@ -39,7 +40,8 @@ def train_in(folder, photos, steps):
     shutil.copy(LEFT, photos)
     addon = small_addon(*ADDONS[folder.name], channels=(16, 4), fold=2, growth=0.25)
     config = TrainConfig(steps=steps, batch_size=2, crop=32, longest_side=128, learning_rate=0.02)
-    return train(wrap(backbone(), addon=addon, split="last"), photos, folder, config)
+    restorer = wrap(backbone(), addon=addon, split="last", matchers=MATCHERS.get(folder.name))
+    return train(restorer, photos, folder, config)
 
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
