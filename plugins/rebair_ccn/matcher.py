@@ -26,6 +26,7 @@ from rebair_sdk import (
 from rebair_sdk.ops import neighbours
 
 WEIGHTS = Path(__file__).parent / "weights" / "ccn.safetensors"
+_MEDIAN_SIDE = 5
 _MARGIN_CELLS = 16
 """In pixels of the input: how far beyond the image the reference is searched."""
 
@@ -90,7 +91,7 @@ class CcnMatcher(Matcher):
             found, _ = best_patches(image.features, features, reach=2 * margin // step)
         shifts = (found[None] - pixel_grid(size_of(found), device)) * step - margin
         # A median, against lone outliers.
-        shifts = neighbours(shifts, 3).sort(2).values[:, :, 4]
+        shifts = neighbours(shifts, _MEDIAN_SIDE).sort(2).values[:, :, _MEDIAN_SIDE**2 // 2]
         flow = F.interpolate(shifts, scale_factor=step)[..., : size[0], : size[1]]
         if hint.homography is not None:
             grid = pixel_grid(size, device)
