@@ -6,6 +6,7 @@ from typing import Any, Literal
 from torch import Tensor, nn
 
 from rebair_sdk.config import AligningStageConfig
+from rebair_sdk.errors import RebairError
 from rebair_sdk.matching.batch import ReferenceBatch
 from rebair_sdk.matching.matcher import Match, Matcher, PairBatch
 from rebair_sdk.precision import Precision
@@ -87,6 +88,8 @@ class Network(nn.Module):
             The result, N x 3 x H x W and unclamped, and how far each reference was used,
             R x 1 x H x W in 0..1.
         """
+        if self.addon.feature_channels and tap is None:
+            raise RebairError("Feature paths need the backbone too: call the restorer.")
         batch = ReferenceBatch(references, homographies, sizes, owners)
         pairs = PairBatch(restored, batch, restored.detach(), enlarged.detach(), scale, **hints)
         image, usage = self.addon(

@@ -1,5 +1,6 @@
 """Working together with the other processes that `torchrun` started, on any number of machines."""
 
+import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -95,6 +96,8 @@ def join_processes(device: str = "auto") -> Iterator[Processes]:
             )
         torch.cuda.set_device(local_rank)
     backend = "cpu:gloo,cuda:nccl" if on_gpus and dist.is_nccl_available() else "gloo"
+    # Imported later, as optimizers do, it keeps the group's threads alive, and they abort the exit.
+    importlib.import_module("torch.distributed.nn")
     dist.init_process_group(backend, timeout=_LONGEST_WAIT)
     try:
         yield Processes(dist.get_rank(), dist.get_world_size(), local_rank, local_count)

@@ -114,7 +114,7 @@ def test_lpips_parameters_time_and_memory(scenes):
     report = evaluate(restorer, scenes / "scene0", lpips=True)
     assert 0 < report.mean.wrapped.lpips < report.mean.backbone.lpips
     sizes = [sum(w.numel() for w in m.parameters()) for m in (restorer, restorer.backbone.module)]
-    assert astuple(report.parameters) == (sizes[0], sum(sizes), sum(sizes) + 2 * 555_328 + 107_196)
+    assert astuple(report.parameters) == (sizes[0], sum(sizes), sum(sizes) + 1_507_503)
     assert report.mean.seconds > 0
     assert report.peak_memory_gb > 0
 

@@ -70,6 +70,8 @@ def test_the_network_is_what_the_restorer_runs(restorer):
     assert usage.shape == (len(inputs[3]), 1, 160, 208)
     with pytest.raises(RebairError, match="at least one reference"):
         restorer.network_inputs(image, [])
+    with pytest.raises(RebairError, match="need the backbone"):
+        wrap("tiny-edsr-x4", split="features").network(*inputs)
     with pytest.raises(RebairError, match="no network"):
         wrap("tiny-edsr-x4", addon=None).network_inputs(image, [reference])
 

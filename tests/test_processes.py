@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from helpers import Shift, save_image
+from helpers import Shift, run, save_image
 from rebair_sdk import TrainConfig, train, wrap
 from rebair_sdk.testing import photo
 
@@ -35,6 +35,14 @@ config = TrainConfig.from_toml(sys.argv[1])
 torch.manual_seed(0)
 restorer = wrap("tiny-edsr-x4", addon=config.addon, device="cpu")
 train(restorer, *sys.argv[2:], config, on_progress=kill)
+"""
+LISTS_THREADS = """
+import pathlib, torch
+from rebair_sdk import join_processes
+
+with join_processes("cpu"):
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])
+print([path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")])
 """
 
 
@@ -131,3 +139,12 @@ def test_two_processes_restore_each_photo_once_and_finish_despite_a_bad_one(tmp_
     assert (done.returncode, done.stderr.count("Cannot read the image")) == (1, 1)
     assert done.stdout.count("->") == 4
     assert sorted(path.stem for path in (tmp_path / "out").iterdir()) == list("bcde")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_of_the_group_outlives_it_to_abort_the_exit(tmp_path):
+    (script := tmp_path / "join.py").write_text(LISTS_THREADS)
+    torchrun = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    threads = run(sys.executable, *torchrun, "--nproc-per-node=2", script)
+    assert "python" in threads
+    assert "gloo" not in threads
