@@ -90,7 +90,7 @@ class AligningStageConfig(Config):
     """Of the U-Net that fuses, from half the image's size down."""
     blocks: tuple[Annotated[int, Field(ge=0, le=16)], ...]
     """For each of those scales: its residual blocks on the way down, and again on the way up."""
-    least_sharpness: float = Field(0.5, ge=0, le=0.9)
+    least_sharpness: float = Field(0.35, ge=0, le=0.9)
     """A reference is ignored where it has less than this share of the image's texture energy."""
 
     fold: ClassVar[int] = 2

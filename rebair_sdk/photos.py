@@ -73,10 +73,10 @@ class Photo:
         return (window.of(self._image) if window else self._image).to(device, torch.float32)
 
     def thumbnail(self, device: torch.device) -> Tensor:
-        """In fp16, since every reference keeps one."""
+        """It is kept in fp16, since every reference has one."""
         if self._thumbnail is None:
             self._thumbnail = thumbnails.make(self.pixels(device=device)).half()
-        return self._thumbnail.to(device)
+        return self._thumbnail.to(device, torch.float32)
 
     def keypoints(self, device: torch.device) -> Keypoints:
         if self._keypoints is None:

@@ -88,7 +88,7 @@ def _by_search(
     size, device, first = size_of(restored), restored.device, pairs[0][0]
     found = search(
         thumbnails.make(restored[first : pairs[-1][0] + 1]),
-        torch.cat([photo.thumbnail(device) for _, photo in pairs]).float(),
+        torch.cat([photo.thumbnail(device) for _, photo in pairs]),
         torch.tensor([owner - first for owner, _ in pairs]).to(device, non_blocking=True),
     )
     if found is None:

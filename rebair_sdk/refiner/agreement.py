@@ -32,6 +32,8 @@ NOISE_FLOOR = 1e-6
 
 _PIXELS_ACROSS_A_CELL = (CELL, CELL // 2, 1, 1)
 _MIDDLE_BANDS = slice(1, 3)
+_MOST_SHARPENING = 8
+"""A result with more times the input's energy has invented texture, which no reference has."""
 _DAMPING, _LONGEST_STEP, _MOST_CONTRAST = 0.05, 4, 4
 
 
@@ -136,8 +138,9 @@ class ImageBands:
         return (ours / theirs).sqrt_().clamp_(1 / _MOST_CONTRAST, _MOST_CONTRAST)
 
     def sharpness(self, agreement: Agreement, contrast: Tensor) -> Tensor:
-        """R x 1 x H/4 x W/4: the references' share of the texture that both pictures have."""
+        """R x 1 x H/4 x W/4: the references' texture energy, as a share of the result's."""
         theirs = (agreement.energy[:, _MIDDLE_BANDS, 0] - NOISE_FLOOR) * contrast.square()
-        both = torch.cat([theirs + NOISE_FLOOR, self._energy[:, _MIDDLE_BANDS].amin(2)], 1)
+        result, enlarged = self._energy[:, _MIDDLE_BANDS].unbind(2)
+        both = torch.cat([theirs + NOISE_FLOOR, result.minimum(_MOST_SHARPENING * enlarged)], 1)
         theirs, ours = blur(both, WIDE).chunk(2, 1)
         return (theirs / ours).amin(1, keepdim=True)

@@ -137,7 +137,7 @@ class AligningStage(nn.Module):
         encoded = self.encode_reference(fine + references.for_each(self.context(own)), coarse)
         if not self.least_sharpness:
             return proposal, encoded, exists
-        # What is blurrier than the input has nothing to give, and would pass its blur on.
+        # What is blurrier than the image has nothing to give, and would pass its blur on.
         sharp = (bands.sharpness(agreement, contrast) / self.least_sharpness - 1).clamp_(0, 1)
         return proposal, encoded, exists * ops.upsample(sharp, CELL)
 
