@@ -61,6 +61,9 @@ class StageConfig(Config):
     growth: float = Field(0.5, gt=0, le=2)
     """The channels that each layer of a dense block adds, as a share of the block's."""
 
+    halo: ClassVar[int] = 48
+    """The pixels of context that a tile needs on each side."""
+
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
         if any(width % self.heads for width in self.channels):
@@ -95,6 +98,7 @@ class AligningStageConfig(Config):
 
     fold: ClassVar[int] = 2
     stride: ClassVar[int] = 16
+    halo: ClassVar[int] = 16
     warps_pixels: ClassVar[bool] = False
 
     @model_validator(mode="after")

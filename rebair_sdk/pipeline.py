@@ -42,8 +42,10 @@ from rebair_sdk.views import stack_views
 
 TILE_SIDE = 768
 """An image up to this size is one tile."""
-PART_SIDE, TILE_HALO, TILE_FEATHER = 448, 32, 8
+PART_SIDE = 448
 """A larger one has smaller tiles: each needs fewer references, and a CPU reuses their memory."""
+TILE_FEATHER = 6
+"""Neighbouring tiles fade into each other over this many pixels each side of their join."""
 USAGE_CELL = 4
 """Usage maps have one value for this many pixels each way, to stay small for many references."""
 
@@ -103,12 +105,13 @@ class Pipeline(NamedTuple):
         """Tiles of about `side` at most, or whole images, with their references placed."""
         matcher, work = self.network.stage_matchers[0], []
         assert matcher
+        halo = max(stage.halo for stage in self.network.addon.config.stages)
         multiple = math.lcm(USAGE_CELL, self.network.addon.stride(self.scale))
         with torch.no_grad(), computing_in(self.network.precision, restored.device):
             overlays = locate(matcher.search, self.images.detach(), restored.detach(), photos)
             for image, own in enumerate(overlays):
                 fitting = side_that_serves(own, self.size, side) if side else max(self.size)
-                tiles = equal_tiles(self.size, fitting, TILE_HALO, multiple) if own else []
+                tiles = equal_tiles(self.size, fitting, halo, multiple) if own else []
                 if len(tiles) > 1:
                     match_coarsely(matcher, restored[image, None], own, self.look)
                 work += [(image, tile) for tile in tiles]

@@ -26,9 +26,8 @@ _FEWEST_IF_LOCATED = 2
 _OWN_PLANE_PREFERENCE = 0.8
 """A reference keeps its own plane while that explains this share of what the best one does."""
 _MOST_PLANES = 2
-_SQUARES_ACROSS, _FEWEST_NEW_SQUARES, _SHARE_OF_BEST = 10, 3, 0.4
-"""A tile is cut into squares. A second plane is used if it has matches in some that no other has.
-So is a reference, on a part of the image, unless it has nearly as many as the best one."""
+_SQUARES_ACROSS, _FEWEST_NEW_SQUARES = 10, 3
+"""A tile is cut into squares. A second plane needs matches in some where no other has any."""
 
 
 class PlacedTile(NamedTuple):
@@ -139,10 +138,7 @@ def _place_tile(
     kept: list[_Option] = []
     for option in options:
         new = option.squares.difference(*(other.squares for other in kept))
-        is_strong = len(option.squares) >= _SHARE_OF_BEST * len(options[0].squares)
-        if len(new) >= _FEWEST_NEW_SQUARES or (
-            not option.rank and (is_strong or tile.region == whole)
-        ):
+        if not option.rank or len(new) >= _FEWEST_NEW_SQUARES:
             kept.append(option)
     kept = kept[:MOST_PER_TILE] or _best_covering(tile, candidates)
     return PlacedTile(image, tile, [o.reference for o in kept], [o.placement for o in kept])

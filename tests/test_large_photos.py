@@ -176,6 +176,18 @@ def test_a_tile_whose_texture_is_too_fine_to_place_it_by_is_still_refined(monkey
     assert sum(tiles) == 3
 
 
+def test_a_close_up_is_used_where_a_soft_reference_matches_too(restorer, monkeypatch):
+    monkeypatch.setattr(pipeline, "TILE_SIDE", 368)
+    target = read_photo(LEFT)[..., :496, :736]
+    view, mask = close_up(target, (500, 150), 0.05, np.random.default_rng(0))
+    soft = resize(target, (124, 184))
+    after, before = (
+        ((restorer(reduced(target), given) - target) * mask).square().mean()
+        for given in ([soft, view], [soft])
+    )
+    assert after < before / 2
+
+
 def test_how_many_tiles_go_at_once_changes_nothing(monkeypatch):
     monkeypatch.setattr(pipeline, "TILE_SIDE", 112)
     (image, _, reference), calls = stereo_pair(), []
