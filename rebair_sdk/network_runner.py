@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.network import Network
 from rebair_sdk.ops.casting import WeightCasts
 from rebair_sdk.precision import DTYPES
@@ -57,8 +58,16 @@ class NetworkRunner:
 
     def _run(self, *inputs: Tensor, **hints: Any) -> tuple[Tensor, Tensor]:
         network = self.network
-        if self._compiled or network.precision == "fp32" or torch.is_grad_enabled():
-            return (self._compiled or network)(*inputs, **hints)
+        if self._compiled:
+            try:
+                return self._compiled(*inputs, **hints)
+            except torch._dynamo.exc.BackendCompilerFailed as error:
+                raise RebairError(
+                    f"Cannot compile the network ({first_line(error.inner_exception)}): "
+                    "install a C++ compiler, or leave out compile=True."
+                ) from error
+        if network.precision == "fp32" or torch.is_grad_enabled():
+            return network(*inputs, **hints)
         self._casts = self._casts or WeightCasts(network, DTYPES[network.precision])
         with self._casts.in_use():
             return network(*inputs, **hints)

@@ -114,6 +114,16 @@ def test_wrap_compiles_once_for_images_of_one_size(monkeypatch):
     assert len(graphs) == 1
 
 
+def test_a_failure_to_compile_is_explained(monkeypatch):
+    def backend(graph, inputs):
+        raise RuntimeError("No working C++ compiler found")
+
+    compile, (image, _, reference) = torch.compile, stereo_pair()
+    monkeypatch.setattr(torch, "compile", lambda *a, **k: compile(*a, **k, backend=backend))
+    with pytest.raises(RebairError, match=r"No working C\+\+.*leave out compile"):
+        wrap("tiny-edsr-x4", compile=True, quality="fast")(image[..., :16], [reference])
+
+
 def test_a_call_is_few_torch_calls_few_waits_and_no_opencv(device, monkeypatch):
     restorer, (image, target, reference) = wrap("tiny-edsr-x4", device=device), stereo_pair()
     views = [reference, reference[..., 9:, 20:], reference[..., :-9, :-20], target[..., 5:], target]
