@@ -27,7 +27,7 @@ _OWN_PLANE_PREFERENCE = 0.8
 """A reference keeps its own plane while that explains this share of what the best one does."""
 _MOST_PLANES = 2
 _SQUARES_ACROSS, _FEWEST_NEW_SQUARES = 10, 3
-"""A tile is cut into squares. A second plane needs matches in some where no other has any."""
+"""A tile is cut into squares. A second plane needs matches in some where no first plane has any."""
 
 
 class PlacedTile(NamedTuple):
@@ -135,11 +135,8 @@ def _place_tile(
     options = sorted(
         _options(tile.region, whole, candidates), key=lambda o: (o.rank, -len(o.squares))
     )
-    kept: list[_Option] = []
-    for option in options:
-        new = option.squares.difference(*(other.squares for other in kept))
-        if not option.rank or len(new) >= _FEWEST_NEW_SQUARES:
-            kept.append(option)
+    covered = {square for option in options if not option.rank for square in option.squares}
+    kept = [o for o in options if not o.rank or len(o.squares - covered) >= _FEWEST_NEW_SQUARES]
     kept = kept[:MOST_PER_TILE] or _best_covering(tile, candidates)
     return PlacedTile(image, tile, [o.reference for o in kept], [o.placement for o in kept])
 
