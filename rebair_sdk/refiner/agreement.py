@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.matching.batch import CELL, ReferenceBatch
-from rebair_sdk.ops import WIDE, blur, downsample, gradients
+from rebair_sdk.ops import WIDE, blur, downsample, gradients, neighbours
 from rebair_sdk.pixels import to_grey
 
 BANDS = 4
@@ -143,4 +143,5 @@ class ImageBands:
         result, enlarged = self._energy[:, _MIDDLE_BANDS].unbind(2)
         both = torch.cat([theirs + NOISE_FLOOR, result.minimum(_MOST_SHARPENING * enlarged)], 1)
         theirs, ours = blur(both, WIDE).chunk(2, 1)
-        return (theirs / ours).amin(1, keepdim=True)
+        # The least of the cells around too, since a blurred edge spills into its neighbours.
+        return neighbours(theirs / ours, 3).flatten(1, 2).amin(1, keepdim=True)
