@@ -3,6 +3,7 @@
 python benchmarks/speed.py [PART]...
 """
 
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -65,11 +66,25 @@ def in_python(folder: Path) -> None:
     report("standard job, tensors", seconds(lambda: restorer(image, references)))
     report("standard job, tensors, prepared references", seconds(lambda: restorer(image, prepared)))
     report("standard job, tensors, fp32", seconds(lambda: exact(image, references)))
+    fast = wrap("tiny-edsr-x4", quality="fast")
+    report("standard job, tensors, fast", seconds(lambda: fast(image, references)))
     report("1.2 MP, tensors", seconds(partial(restorer, *job(*JOBS["1.2 MP"])), 1))
     for name, shape in JOBS.items():
         files = as_files(folder / name, *job(*shape))
         work = lambda files=files: restorer.restore(*files).save(folder / "out.png")  # noqa: E731
         report(f"{name}, restore and save", *breakdown(work))
+
+
+def calls(folder: Path) -> None:
+    """What decides the time on a GPU."""
+    counter = runpy.run_path(str(Path(__file__).parents[1] / "tests/device_work.py"))["DeviceWork"]
+    restorer, (image, references) = wrap("tiny-edsr-x4"), job(*JOBS["standard job"])
+    restorer(image, references)
+    for batch in (1, 4):
+        images, *own = (one.repeat(batch, 1, 1, 1) for one in (image, *references))
+        with counter() as work:
+            restorer(images, own)
+        print(f"standard job, batch {batch}: {work.calls} torch calls, {work.waits} waits")
 
 
 def many(folder: Path) -> None:
@@ -159,7 +174,17 @@ def adaptation(folder: Path) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (paper_model, commands, in_python, many, phone, adaptation, training, overhead)
+    for part in (
+        paper_model,
+        commands,
+        in_python,
+        calls,
+        many,
+        phone,
+        adaptation,
+        training,
+        overhead,
+    )
 }
 
 if __name__ == "__main__":
