@@ -132,8 +132,10 @@ def _options(region: Region, whole: Region, candidates: dict[int, _Planes]) -> I
 def _place_tile(
     image: int, tile: Tile, candidates: dict[int, _Planes], whole: Region
 ) -> PlacedTile:
+    # If there are too many, second planes give way to first ones, and mere guesses to both.
     options = sorted(
-        _options(tile.region, whole, candidates), key=lambda o: (o.rank, -len(o.squares))
+        _options(tile.region, whole, candidates),
+        key=lambda o: (not o.placement.is_located, o.rank, -len(o.squares)),
     )
     covered = {square for option in options if not option.rank for square in option.squares}
     kept = [o for o in options if not o.rank or len(o.squares - covered) >= _FEWEST_NEW_SQUARES]
