@@ -73,7 +73,7 @@ class CoarseMatcher(Matcher):
 
     def match_batch(self, pairs: PairBatch) -> Match:
         references, whole = pairs.references, Region(0, 0, *size_of(pairs.images))
-        height, width = (n + -n % (2 * CELL) for n in whole.size)
+        height, width = ops.round_up(whole.size, 2 * CELL)
         margin, device = MARGIN * CELL, pairs.images.device
         grid = ops.pixel_grid((height + 2 * margin, width + 2 * margin), device) - margin
         points = ops.project(references.homographies, grid)

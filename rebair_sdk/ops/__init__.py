@@ -3,7 +3,7 @@
 from rebair_sdk.ops.filters import WIDE, blur, downsample, gradients, neighbours, upsample
 from rebair_sdk.ops.layers import ResidualBlock, UNet, conv, fold, output_conv, unfold
 from rebair_sdk.ops.warping import flow_roughness, inside, pixel_grid, project, sample
-from rebair_sdk.pixels import to_grey
+from rebair_sdk.pixels import round_up, to_grey
 
 __all__ = [
     "WIDE",
@@ -20,6 +20,7 @@ __all__ = [
     "output_conv",
     "pixel_grid",
     "project",
+    "round_up",
     "sample",
     "to_grey",
     "unfold",

@@ -37,7 +37,7 @@ class Batch:
             # The output for the whole photo is better than that for a crop, and is what users get.
             restored = tap.decoded if restored is None else restored
         restored = to_rgb(
-            resize(backbone(self.image, size) if restored is None else restored, size)
+            backbone.at_size(self.image, size) if restored is None else resize(restored, size)
         )
         scale = restored.new_full((len(restored),), self.job.scale)
         draft = Draft(restored, to_rgb(resize(self.image, size)), scale, tap)
