@@ -17,8 +17,8 @@ from rebair_sdk import Degradation, Restorer, load_adaptation, psnr, wrap
 from rebair_sdk.evaluation.cases import make_case
 from rebair_sdk.evaluation.report import Row
 from rebair_sdk.evaluation.scoring import Scorer
+from rebair_sdk.ops.degradations import blur_kernel, convolve
 from rebair_sdk.scenes import Scene
-from rebair_srtta.operations import blur, blur_kernel
 
 SCENES = EVAL_SCENES[::3]
 TINY, DCTLSA = "tiny-edsr-x2", DATA / "weights/DCTLSA_x2.pth"
@@ -50,7 +50,7 @@ def best_prefilter(model: object) -> str:
 
     def mean_psnr(sigma: float) -> float:
         kernel = blur_kernel("gaussian", np.full(2, sigma), 0)
-        return fmean(psnr(bare(blur(case.image, [kernel])), case.target) for case in cases)
+        return fmean(psnr(bare(convolve(case.image, [kernel])), case.target) for case in cases)
 
     best, sigma = max((mean_psnr(sigma), sigma) for sigma in (0.5, 0.6, 0.7, 0.8))
     return f"{best - mean_psnr(0.01):+.2f} at sigma {sigma}"

@@ -15,7 +15,7 @@ from torch import Tensor
 from rebair_sdk import Restorer, psnr, resize
 from rebair_sdk.images import Picture, read_photo, read_picture, write_picture
 from rebair_sdk.scenes import Scene, as_target, find_scenes
-from rebair_sdk.training.plan import split_scenes
+from rebair_sdk.training.dataset import split_scenes
 
 SHARED = Path(os.environ.get("REBAIR_DATA", "../shared"))
 DATA = SHARED / "data"

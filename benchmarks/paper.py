@@ -165,7 +165,8 @@ def trained(model: Model, given: argparse.Namespace, processes: Processes) -> Re
     )
 
     def log(progress: Progress) -> None:
-        if processes.leads and progress.done % config.validate_every == 0:
+        due = progress.phase == "training" and progress.done % config.validate_every == 0
+        if processes.leads and due:
             print(model.name, progress, file=sys.stderr, flush=True)
 
     data, run = given.data / TRAINING_SET, given.output / model.name
@@ -228,7 +229,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--weights", type=Path, required=True)
     parser.add_argument("--output", "-o", type=Path, required=True)
-    parser.add_argument("--config", default=Path(__file__).parents[1] / "configs/paper.toml")
+    parser.add_argument("--config", default="paper")
     parser.add_argument("--steps", type=int, help="shortens each phase in proportion")
     parser.add_argument("--matchers", nargs=2, default=["ccn-paper", "pdcnet"])
     parser.add_argument("--precision", default="auto")

@@ -17,7 +17,7 @@ import torch
 from common import JOBS, SCENE, SHARED, as_files, job, report, seconds, stand_in, yardstick
 from stages import breakdown
 
-from rebair_sdk import AddonConfig, Degradation, TrainConfig, load_matcher, train, wrap
+from rebair_sdk import AddonConfig, Degradation, load_matcher, wrap
 from rebair_sdk.evaluation.costs import peak_memory_gb
 from rebair_sdk.images import Picture, read_photo, write_picture
 from rebair_sdk.pixels import resize
@@ -112,26 +112,6 @@ def phone(folder: Path) -> None:
     )
 
 
-def training(folder: Path) -> None:
-    marks = []
-    restorer = wrap("tiny-edsr-x4", addon=AddonConfig(), split="image")
-    scenes = sorted((SHARED / "data/train").glob("spw_*"))[:10]
-    (folder / "data").mkdir()
-    for scene in scenes:
-        (folder / "data" / scene.name).symlink_to(scene.resolve())
-    config = TrainConfig(steps=101, validation_share=0)
-    train(
-        restorer,
-        folder / "data",
-        folder / "addon",
-        config,
-        on_progress=lambda _: marks.append(time.perf_counter()),
-    )
-    matched, stepped = marks[: -config.steps], marks[-config.steps :]
-    report("training, matching one photo", (matched[-1] - matched[0]) / (len(matched) - 1))
-    report("training, 100 steps", stepped[-1] - stepped[0])
-
-
 @torch.no_grad()
 def overhead(folder: Path) -> None:
     """`wrap` without references against the bare module, in turns so that drift cancels."""
@@ -182,7 +162,6 @@ PARTS = {
         many,
         phone,
         adaptation,
-        training,
         overhead,
     )
 }

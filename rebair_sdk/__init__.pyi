@@ -67,7 +67,7 @@ from .subpixel import SubpixelAligner as SubpixelAligner
 from .tiling import Region as Region
 from .training.config import Phase as Phase
 from .training.config import TrainConfig as TrainConfig
-from .training.jobs import Task as Task
 from .training.loop import train as train
 from .training.progress import Progress as Progress
+from .training.tasks import Task as Task
 from .wrapping import wrap as wrap

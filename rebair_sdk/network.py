@@ -19,8 +19,11 @@ Quality = Literal["best", "fast"]
 class Matching:
     """Matches each stage's images in the references. A matcher is told what the last one found."""
 
-    def __init__(self, matchers: Sequence[Matcher | None], pairs: PairBatch) -> None:
-        self._matchers, self._pairs = matchers, pairs
+    def __init__(
+        self, matchers: Sequence[Matcher | None], pairs: PairBatch, cut: bool = False
+    ) -> None:
+        """With `cut`, the references hold little more than what the images show."""
+        self._matchers, self._pairs, self._cut = matchers, pairs, cut
         self._previous: Match | None = None
 
     def __call__(self, stage: int, images: Tensor) -> MatchedReferences | None:
@@ -29,7 +32,9 @@ class Matching:
             return None
         match = matcher.checked_match(self._pairs._replace(images=images, previous=self._previous))
         self._previous = match
-        return MatchedReferences(self._pairs.references, match.points(), match.confidence)
+        return MatchedReferences(
+            self._pairs.references, match.points(), match.confidence, self._cut
+        )
 
 
 class Network(nn.Module):
@@ -92,10 +97,10 @@ class Network(nn.Module):
             raise RebairError("Feature paths need the backbone too: call the restorer.")
         batch = ReferenceBatch(references, homographies, sizes, owners)
         pairs = PairBatch(restored, batch, restored.detach(), enlarged.detach(), scale, **hints)
-        image, usage = self.addon(
+        refined = self.addon(
             Draft(restored, enlarged, scale, tap),
             Matching(self.stage_matchers, pairs),
             precision or self.precision,
             (0,) if self.quality == "fast" else None,
         )
-        return image, usage
+        return refined.image, refined.usage

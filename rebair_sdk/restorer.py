@@ -1,7 +1,7 @@
 """The module that `wrap` returns."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -79,6 +79,16 @@ class Restorer(nn.Module):
     def precision(self) -> Precision:
         """That of the add-on and the matchers."""
         return self._asked_precision or fastest_precision(self.device)
+
+    @property
+    def asked_precision(self) -> Precision | Literal["auto"]:
+        return self._asked_precision or "auto"
+
+    def add_feature_paths(self) -> None:
+        """Give an image-space add-on paths into the backbone's features. They start at zero."""
+        grown = self.network.addon.with_features(self.backbone.feature_channels)
+        self.addon = self.network.addon = grown
+        self.to(self.device)
 
     def forward(
         self,

@@ -40,6 +40,11 @@ class Scene:
     protocol: Protocol = Protocol()
 
     @property
+    def has_one_target(self) -> bool:
+        """Otherwise training takes each photo as the target in turn."""
+        return bool(self.damaged or self.centres)
+
+    @property
     def files(self) -> tuple[Path, ...]:
         return (*self.photos, self.damaged) if self.damaged else self.photos
 

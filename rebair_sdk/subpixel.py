@@ -43,7 +43,7 @@ class SubpixelAligner(nn.Module):
         rough = project(references.homographies, grid) if start is None else start.points()
         flow = references.cell_flow(rough, STRIDE)
         features = self.read_image.encode(image, draft)
-        _, points = self.aligner(features, bands, references, Alignment(flow))
+        points = self.aligner(features, bands, references, Alignment(flow)).points
         agreement = bands.compare(sample(to_grey(references.pixels), references.clamp(points)))
         likeness = blur(agreement.correlation[:, _CELL_BAND, :1]).clamp(0.2, 1) ** 4
         return Match(whole.of(points) - grid, whole.of(upsample(likeness, CELL)))

@@ -1,4 +1,5 @@
 import csv
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,14 +8,14 @@ from PIL import Image
 
 import published
 from helpers import save_image
-from rebair_sdk import Degradation, RebairError, TrainConfig, evaluate, psnr, wrap
+from rebair_sdk import Degradation, RebairError, TrainConfig, evaluate, ops, psnr, wrap
 from rebair_sdk.evaluation.cases import make_case
 from rebair_sdk.images import Picture
 from rebair_sdk.layouts import LAYOUTS, read_scenes
 from rebair_sdk.pixels import size_of
-from rebair_sdk.training.jobs import Job
-from rebair_sdk.training.photos import load_photos
-from rebair_sdk.training.plan import Planner
+from rebair_sdk.training.batches import make_batches
+from rebair_sdk.training.dataset import Pool
+from rebair_sdk.training.tasks import load_tasks
 
 TABLE = "meta_info_MegaDepth_v3_5ref.csv"
 
@@ -68,14 +69,19 @@ def test_a_missing_file_is_named(tmp_path, make, lost, named):
 
 
 def test_lmr_is_cut_about_its_centres(tmp_path):
-    config = TrainConfig(max_references=5, spoil_references=False, unrelated_share=0)
-    job = Job(wrap("tiny-edsr-x4").backbone, Degradation(), 1, 4)
-    plans = Planner(read_scenes(published.lmr_train(tmp_path)), [job], config).each_photo()
-    assert [plan.target.name for plan in plans] == ["0.jpg", "0.jpg"]
-    _, target, references = load_photos(plans[0], job, config, 48)
-    assert len(references) == 5
-    for crop in (target, *references):
-        torch.testing.assert_close(crop, published.WHOLE[..., 36:84, 66:114], atol=0.1, rtol=0)
+    restorer = wrap("tiny-edsr-x4")
+    config = TrainConfig.from_toml("paper").but(crop=48)
+    tasks, scenes = load_tasks(restorer, config, []), read_scenes(published.lmr_train(tmp_path))
+    with ThreadPoolExecutor() as readers:
+        loaded = Pool(scenes, tasks[0], config, readers).after(0)
+    batch = next(make_batches(loaded, tasks, config, 0, [range(2)]))
+    assert batch.references.owners.tolist() == [0] * 5 + [1] * 5
+    due = published.WHOLE[..., 36:84, 66:114]
+    flips = [x.flip(axes) for x in (due, due.mT) for axes in ([], [2], [3], [2, 3])]
+    assert min((batch.target - one).abs().max() for one in flips) < 0.1
+    points = ops.project(batch.references.homographies, ops.pixel_grid((48, 48)))
+    assert (points - ops.pixel_grid((48, 48))).abs().mean() < 0.5
+    assert (batch.references.pixels - batch.target[:1]).abs().mean() < 0.03
 
 
 def test_lmrs_table_after_a_spreadsheet(tmp_path):

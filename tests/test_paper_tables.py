@@ -51,7 +51,7 @@ def arguments(tmp_path_factory):
     for name, file in PAPER["BACKBONES"].items():
         kind = next(kind for start, kind in KINDS.items() if name.startswith(start))
         torch.save(MODELS[kind]().state_dict(), folder / file)
-    schedule = (ROOT / "configs/paper.toml").read_text().partition("[addon]")[0]
+    schedule = (ROOT / "rebair_sdk/configs/paper.toml").read_text().partition("[addon]")[0]
     small = schedule.replace("crop = 160", "crop = 32").replace("batch_size = 4", "batch_size = 1")
     (folder / "run.toml").write_text(small + NARROW_STAGES)
     return ["--data", folder, "--weights", folder, "--config", folder / "run.toml", "--steps", 2]
@@ -91,7 +91,7 @@ def test_the_published_matchers_are_the_default(
 
 
 def test_the_ablations_have_about_the_papers_sizes_and_steps():
-    base = TrainConfig.from_toml(ROOT / "configs/paper.toml")
+    base = TrainConfig.from_toml("paper")
     for line in PAPER["TABLES"][3]:
         config = line.model.config(base)
         if line.model.size == "flat":

@@ -16,6 +16,7 @@ from rebair_sdk.testing import photo
 
 RUN = """
 crop = 32
+longest_side = 128
 learning_rate = 1e-3
 phases = [{stages = [1], steps = 2}, {stages = [2], steps = 2}, {stages = [1, 2], steps = 6}]
 addon.stages = [
@@ -72,29 +73,25 @@ def assert_same_run(a, b):
         assert (values - second[name]).norm() <= 1e-3 * values.norm(), name
 
 
-@pytest.mark.parametrize(
-    ("live", "doubled"),
-    # Live matches are not smooth in the rounding, which differs between sizes of batch.
-    [("false", "batch_size = 2"), ("true", "batch_size = 1\naccumulate = 2")],
-)
-def test_two_processes_equal_one_with_the_doubled_batch(scenes, tmp_path, rebair, live, doubled):
+def test_two_processes_equal_one_with_the_doubled_batch(scenes, tmp_path, rebair):
     def command(name, settings):
         config = tmp_path / f"{name}.toml"
-        config.write_text(f"{settings}\nlive_matching = {live}\n{RUN}")
+        config.write_text(f"{settings}\n{RUN}")
         options = "--config", config, "--steps", 5, "--precision", "fp32"
         return "train", "--data", scenes, "-o", tmp_path / name, *options
 
     done = in_two_processes(*command("two", "batch_size = 1"))
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Saved the add-on") == 1
+    # Matches are not smooth in the rounding, which differs between sizes of batch.
+    doubled = "batch_size = 1\naccumulate = 2"
     assert rebair(*command("one", doubled), "--device", "cpu")[0] == 0
     assert_same_run(tmp_path / "one", tmp_path / "two")
 
 
-@pytest.mark.parametrize("live", [False, True])
-def test_two_accumulated_batches_equal_a_doubled_one(scenes, tmp_path, live):
+def test_two_accumulated_batches_equal_a_doubled_one(scenes, tmp_path):
     (tmp_path / "run.toml").write_text(RUN)
-    config = TrainConfig.from_toml(tmp_path / "run.toml").but(steps=5, live_matching=live)
+    config = TrainConfig.from_toml(tmp_path / "run.toml").but(steps=5)
     for size in (1, 2):
         torch.manual_seed(0)
         options = {"matchers": [Shift(), Shift()], "precision": "fp32", "device": "cpu"}

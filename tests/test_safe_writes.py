@@ -125,10 +125,7 @@ def test_a_training_that_is_cut_off_keeps_its_last_save(rebair):
         with room_for(room):
             status, _, errors = rebair(*command, 2)
         assert (status, "file too large" in errors) == (1, True)
-        # Whole examples may stay in the cache, for the next try.
-        left = {path: content for path, content in everything().items() if content}
-        assert before.items() - left.items() <= {(Path(name), False) for name in ("data", "out")}
-        assert not [path for path in left if path.name.startswith(".")]
+        assert everything() == before
 
 
 def test_a_state_that_is_cut_off_keeps_the_old_one():

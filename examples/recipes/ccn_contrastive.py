@@ -24,7 +24,7 @@ from rebair_sdk.images import read_picture
 from rebair_sdk.pixels import pad_to, resize, size_of, to_bytes, to_rgb
 from rebair_sdk.precision import computing_in, fastest_precision
 from rebair_sdk.scenes import find_scenes
-from rebair_sdk.training.plan import split_scenes
+from rebair_sdk.training.dataset import split_scenes
 
 SIDE, BATCH, CORNER_SHIFT, BORDER = 160, 8, 9, 10
 NEAR_CELLS, FEWEST_PAIRS, TEMPERATURE, DISTILLATION = 4, 128, 0.15, 15

@@ -17,12 +17,12 @@ from torch.nn import functional as F
 
 from rebair_sdk import corruptions
 from rebair_sdk.muon import make_optimizers, set_rate
+from rebair_sdk.ops.degradations import BLUR_SHAPES, COLOUR_AXES, blur_kernel, jpeg_table_scale
 from rebair_sdk.precision import computing_in, fastest_precision
 from rebair_sdk.scenes import find_scenes
-from rebair_sdk.training.plan import split_scenes
+from rebair_sdk.training.dataset import split_scenes
 from rebair_sdk.training.schedule import rate_at
 from rebair_srtta.network import STRENGTH_FLOORS, TILE, DamageNetwork
-from rebair_srtta.operations import COLOUR_AXES, SHAPES, blur_kernel, coarseness
 
 STEPS, BATCH, RATE = 3000, 48, 4e-3
 FAINTEST_BLUR, MARGIN = 0.3, 8
@@ -36,11 +36,11 @@ def load_photos(data: Path) -> list[np.ndarray]:
 
 
 def blurred(crop: np.ndarray, zoom: float, random: Random) -> tuple[np.ndarray, float, int]:
-    """Also returns the deviation, in pixels of the reduced crop, and which of `SHAPES` it has."""
+    """Also returns the deviation, in pixels of the reduced crop, and the number of its shape."""
     sigma = math.exp(random.uniform(math.log(FAINTEST_BLUR), math.log(2.8)))
-    shape = random.choice(len(SHAPES), p=[0.5, 0.35, 0.15]) if sigma > 0.6 else 0
+    shape = random.choice(len(BLUR_SHAPES), p=[0.5, 0.35, 0.15]) if sigma > 0.6 else 0
     sigmas = sigma * zoom * np.exp(random.normal(0, 0.25) * np.array([1, -1]) * (shape == 0))
-    kernel = blur_kernel(SHAPES[shape], sigmas, random.uniform(0, math.pi))
+    kernel = blur_kernel(BLUR_SHAPES[shape], sigmas, random.uniform(0, math.pi))
     return cv2.filter2D(crop, -1, kernel), sigma, shape
 
 
@@ -68,7 +68,7 @@ def draw_sample(photos: list[np.ndarray], random: Random) -> tuple[np.ndarray, l
     tile = np.atleast_3d(picture.convert("L") if grey else picture) / 255
     if has[1]:
         noise = noise_for(tile, random)
-        spread = (np.broadcast_to(noise, (side, side, 3)) @ COLOUR_AXES.numpy().T).std((0, 1))
+        spread = (np.broadcast_to(noise, (side, side, 3)) @ COLOUR_AXES.T).std((0, 1))
         tile, strengths[1:3] = tile + noise, [spread[0], np.hypot(*spread[1:]) / 2**0.5]
     if has[3]:
         shape = (side, side, 1) if random.random() < 0.5 else tile.shape
@@ -81,7 +81,7 @@ def draw_sample(photos: list[np.ndarray], random: Random) -> tuple[np.ndarray, l
         full_chroma = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
         options = [cv2.IMWRITE_JPEG_QUALITY, quality, *full_chroma * (random.random() < 0.15)]
         pixels = cv2.imdecode(cv2.imencode(".jpg", pixels[..., ::-1], options)[1], cv2.IMREAD_COLOR)
-        pixels, strengths[3] = pixels[..., ::-1], float(coarseness(quality))
+        pixels, strengths[3] = pixels[..., ::-1], float(jpeg_table_scale(quality))
     # Most files keep their block grid, but a cropped one does not.
     top, left = random.integers(2 * MARGIN, size=2) if random.random() < 0.15 else (MARGIN, MARGIN)
     tile = np.broadcast_to(pixels[top : top + TILE, left : left + TILE], (TILE, TILE, 3))

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 from rebair_sdk import Offer, hookimpl
 
 if TYPE_CHECKING:
-    from rebair_sdk import Matcher
+    from rebair_sdk import Matcher, PathLike
 
 
-def _load_coarse() -> Matcher:
-    from rebair_flow.coarse import CoarseMatcher
+def _load_coarse(weights: PathLike | None = "shipped") -> Matcher:
+    """None leaves it untrained."""
+    from rebair_flow.coarse import WEIGHTS, CoarseMatcher
 
-    return CoarseMatcher()
+    return CoarseMatcher(WEIGHTS if weights == "shipped" else weights)
 
 
 def _load_flow() -> Matcher:

@@ -15,6 +15,7 @@ from rebair_sdk import (
     Match,
     Matcher,
     PairBatch,
+    PathLike,
     Region,
     ops,
     pad_to,
@@ -30,14 +31,16 @@ _SHARPNESS, _ABSENCE_PENALTY = 20, 10
 """A score is this many times a cosine, less the penalty for a cell that is off the reference."""
 _WINDOW, _NEIGHBOURS, _DILATIONS = 7, 5, (3, 2, 1)
 """In each round a cell reads the scores around its flow, and may take a neighbour's or none."""
-_OFFERS = _NEIGHBOURS**2 + 1
+_OFFERS, _OWN_OFFER = _NEIGHBOURS**2 + 1, _NEIGHBOURS**2 // 2
+_FLOW_LOSS, _SCORE_LOSS = 0.04, 0.08
 _INPUTS = {"scores": _WINDOW**2 + _OFFERS, "roughness": 3, "best": 2, "context": _CONTEXT}
 
 
 class CoarseMatcher(Matcher):
     role, capturable = "robust", True
 
-    def __init__(self) -> None:
+    def __init__(self, weights: PathLike | None = WEIGHTS) -> None:
+        """Without `weights` it is untrained."""
         super().__init__()
         self.describe = nn.Sequential(
             ops.conv(16, 48),
@@ -46,12 +49,15 @@ class CoarseMatcher(Matcher):
             ops.UNet((96, 1, 1), (128, 2, 0)),
             ops.conv(96, _DESCRIPTOR + _CONTEXT, 1),
         )
-        self.distance_weight = nn.Parameter(torch.zeros(()))
-        self.score_weight = nn.Parameter(torch.zeros(()))
+        self.distance_weight = nn.Parameter(torch.tensor(0.5))
+        self.score_weight = nn.Parameter(torch.tensor(0.5))
         self.read = ops.conv(sum(_INPUTS.values()), 64, 1)
         self.update = ops.UNet((64, 1, 1), (96, 1, 0))
-        self.write = ops.conv(64, 2 + 1 + _OFFERS)
-        self.load_state_dict(read_weights(WEIGHTS))
+        self.write = ops.output_conv(
+            64, [0, 0, 0] + [2 * (n == _OWN_OFFER) for n in range(_OFFERS)]
+        )
+        if weights:
+            self.load_state_dict(read_weights(weights))
         self.to(memory_format=torch.channels_last)
 
     def search(self, images: Tensor, references: Tensor, owners: Tensor) -> Correspondences:
@@ -72,8 +78,28 @@ class CoarseMatcher(Matcher):
         )
 
     def match_batch(self, pairs: PairBatch) -> Match:
-        references, whole = pairs.references, Region(0, 0, *size_of(pairs.images))
-        height, width = ops.round_up(whole.size, 2 * CELL)
+        flows, confidence = self._propagate(*self._compare(pairs))
+        whole = Region(0, 0, *size_of(pairs.images))
+        grid = ops.pixel_grid(whole.size, pairs.images.device)
+        moved = whole.of(ops.upsample(CELL * flows[-1], CELL)) + grid
+        points = ops.project(pairs.references.homographies, moved)
+        return Match(points - grid, whole.of(ops.upsample(confidence, CELL)))
+
+    def loss(self, pairs: PairBatch, flow: Tensor, known: Tensor) -> Tensor:
+        """The error of each round's flow, and the cross-entropy of the true match's score."""
+        volume, context = self._compare(pairs)
+        truth, known = F.avg_pool2d(flow, 2), -F.max_pool2d(-known, 2)
+        known = known * (truth.abs().amax(1, True) < MARGIN * CELL)
+        entropy = volume.log_total - volume.look_up(truth[:, :, None] / CELL)
+        loss = _SCORE_LOSS * ops.weighted_mean(entropy, known)
+        for found in self._propagate(volume, context)[0]:
+            loss = loss + _FLOW_LOSS * ops.flow_loss(CELL * found, truth, known, 0.7)
+        return loss
+
+    def _compare(self, pairs: PairBatch) -> tuple[CostVolume, Tensor]:
+        """The scores, and the images' context for each reference."""
+        references = pairs.references
+        height, width = ops.round_up(size_of(pairs.images), 2 * CELL)
         margin, device = MARGIN * CELL, pairs.images.device
         grid = ops.pixel_grid((height + 2 * margin, width + 2 * margin), device) - margin
         points = ops.project(references.homographies, grid)
@@ -86,13 +112,7 @@ class CoarseMatcher(Matcher):
         ours = F.pad(_SHARPNESS * ours, (0, 0, 0, 0, 0, 1), value=_ABSENCE_PENALTY)
         theirs = torch.cat([theirs, F.avg_pool2d(exists, CELL) - 1], 1)
         volume = CostVolume(references.for_each(ours), theirs, self.distance_weight)
-        flow, confidence = self._propagate(volume, references.for_each(context))
-
-        grid = whole.of(grid[..., margin:, margin:])
-        points = ops.project(
-            references.homographies, whole.of(ops.upsample(CELL * flow, CELL)) + grid
-        )
-        return Match(points - grid, whole.of(ops.upsample(confidence, CELL)))
+        return volume, references.for_each(context)
 
     @staticmethod
     def _planes(images: Tensor) -> Tensor:
@@ -108,12 +128,14 @@ class CoarseMatcher(Matcher):
         descriptors, context = self.describe(planes).split([_DESCRIPTOR, _CONTEXT], 1)
         return F.normalize(descriptors.float(), dim=1), context
 
-    def _propagate(self, volume: CostVolume, context: Tensor) -> tuple[Tensor, Tensor]:
-        """The flow in cells, and the probability that the scores give to its surroundings."""
-        flow, best = volume.flow, volume.best
+    def _propagate(self, volume: CostVolume, context: Tensor) -> tuple[list[Tensor], Tensor]:
+        """Each round's flow in cells, and the probability of the last one's surroundings."""
+        flow, best, log_total = (x.detach() for x in (volume.flow, volume.best, volume.log_total))
+        rounds = []
         window = ops.pixel_grid((_WINDOW, _WINDOW), flow.device).view(1, 2, -1, 1, 1) - _WINDOW // 2
-        fixed = torch.cat([ops.fold([best / 5 - 3, best - volume.log_total]), context], 1)
+        fixed = torch.cat([ops.fold([best / 5 - 3, best - log_total]), context], 1)
         for dilation in _DILATIONS:
+            flow = flow.detach()
             flows = torch.cat([flow[:, :, None] + window, _offers(flow, dilation)], 2)
             scores = volume.look_up(flows) - best
             planes = torch.cat([ops.fold([scores / 4 + 1, ops.flow_roughness(flow)]), fixed], 1)
@@ -122,8 +144,9 @@ class CoarseMatcher(Matcher):
             offers = _offers(torch.cat([flow + step, trust], 1), dilation)
             logits = (preferences + offers[:, 2]).addcmul(scores[:, -_OFFERS:], self.score_weight)
             flow = (offers[:, :2] * logits.softmax(1)[:, None]).sum(2)
+            rounds.append(flow)
         near = scores[:, : _WINDOW**2].unflatten(1, (1, _WINDOW, _WINDOW))[:, :, 2:-2, 2:-2]
-        return flow, (near.exp().sum((2, 3)) * (best - volume.log_total).exp()).clamp(max=1)
+        return rounds, (near.exp().sum((2, 3)) * (best - log_total).exp()).clamp(max=1)
 
 
 def _every_third(planes: Tensor) -> Tensor:

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from numpy.random import Generator
 from torch import Tensor
 
 from rebair_sdk import mirror_to, resize, size_of, with_channels
-from rebair_srtta.operations import Random
 
 ZOOM = 2
 """Clean pictures are blurred at this many times the size at which the backbone gets them."""
@@ -20,7 +20,7 @@ class Turn(NamedTuple):
     transposed: bool
 
     @classmethod
-    def draw(cls, random: Random) -> "Turn":
+    def draw(cls, random: Generator) -> "Turn":
         return cls(tuple(axis for axis in (2, 3) if random.random() < 0.5), random.random() < 0.5)
 
     def __call__(self, pictures: Tensor) -> Tensor:

@@ -1,20 +1,19 @@
 """What is wrong with an image, and doing the like to other pictures."""
 
 import math
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from torch import Tensor
 
-from rebair_sdk import RebairError
-from rebair_srtta import operations
-from rebair_srtta.operations import SHAPES, Random, blur_kernel
+from rebair_sdk import Degradation, RebairError
+from rebair_sdk.ops import BatchRandom, degradations
+from rebair_sdk.ops.degradations import BLUR_SHAPES, blur_kernel, jpeg_table_scale
 
 KINDS = ("blur", "noise", "jpeg", "impulse")
-_AMOUNTS = {"blur": (0.1, 5), "noise": (1, 100), "jpeg": (1, 100), "impulse": (0.001, 0.6)}
 _SPREAD, _BLUR_SPREAD = 0.2, 0.33
 """Of a strength's logarithm, so that an estimate need not be exact. Blur is hardest to judge."""
 
@@ -39,7 +38,7 @@ class Damage:
     kinds: frozenset[str]
     strengths: Strengths
     shapes: tuple[float, ...] = (1, 0, 0)
-    """How likely the blur is to have each of `SHAPES`. Undoing the wrong one costs decibels."""
+    """The odds of each of `BLUR_SHAPES`. Undoing the wrong one costs decibels."""
 
     def __str__(self) -> str:
         """As `damage=` takes it."""
@@ -57,16 +56,16 @@ class Damage:
         strengths = self.strengths
         if amount := named.get("blur"):
             strengths = strengths._replace(blur=amount)
-        if amount := named.get("noise"):
+        if (amount := named.get("noise")) is not None:
             grey, colour = (math.sqrt(3) * amount, 0) if is_grey else (amount, amount)
             strengths = strengths._replace(grey_noise=grey / 255, colour_noise=colour / 255)
         if amount := named.get("jpeg"):
-            strengths = strengths._replace(jpeg=float(operations.coarseness(amount)))
+            strengths = strengths._replace(jpeg=float(jpeg_table_scale(amount)))
         if amount := named.get("impulse"):
             strengths = strengths._replace(impulse=amount)
         return replace(self, kinds=frozenset(named), strengths=strengths)
 
-    def blurred(self, pictures: Tensor, zoom: float, random: Random) -> Tensor:
+    def blurred(self, pictures: Tensor, zoom: float, random: Generator) -> Tensor:
         """For N x C x H x W with `zoom` pixels to each of the input's."""
         if "blur" not in self.kinds:
             return pictures
@@ -75,25 +74,25 @@ class Damage:
             blur_kernel(
                 shape, sigma * random.lognormal(0, _BLUR_SPREAD, 2), random.uniform(0, math.pi)
             )
-            for shape in random.choice(SHAPES, len(pictures), p=odds)
+            for shape in random.choice(BLUR_SHAPES, len(pictures), p=odds)
         ]
-        return operations.blur(pictures, kernels)
+        return degradations.convolve(pictures, kernels)
 
-    def spoiled(self, pictures: Tensor, random: Random) -> Tensor:
+    def spoiled(self, pictures: Tensor, random: Generator) -> Tensor:
         """All that follows the blur, on N x C x H x W at the input's scale."""
-        strengths = self.strengths
+        strengths, each = self.strengths, BatchRandom([random] * len(pictures), pictures.device)
         noise, jpeg, impulse = random.lognormal(0, _SPREAD, (3, len(pictures)))
         if "noise" in self.kinds:
             grey, colour = noise * strengths.grey_noise, noise * strengths.colour_noise
-            pictures = operations.noise(pictures, grey, colour, random)
+            pictures = degradations.gaussian_noise(pictures, grey, colour, each)
         if "impulse" in self.kinds:
-            pictures = operations.impulses(pictures, impulse * strengths.impulse, random)
+            pictures = degradations.impulse_noise(pictures, impulse * strengths.impulse, each)
         if "jpeg" in self.kinds:
-            pictures = operations.jpeg(pictures.clamp(0, 1), jpeg * strengths.jpeg)
-        return operations.in_8_bits(pictures)
+            pictures = degradations.jpeg(pictures.clamp(0, 1), jpeg * strengths.jpeg)
+        return degradations.quantize(pictures)
 
 
-def second_order(crops: Tensor, kinds: Collection[str], random: Random) -> Tensor:
+def second_order(crops: Tensor, kinds: Collection[str], random: Generator) -> Tensor:
     """The paper's further damage: fixed ranges, and Gaussian noise for every kind of noise."""
     count = len(crops)
     if "blur" in kinds:
@@ -101,28 +100,28 @@ def second_order(crops: Tensor, kinds: Collection[str], random: Random) -> Tenso
         sigmas = np.where(random.random((count, 1)) < 0.5, sigmas[:, :1], sigmas)
         angles, radii = random.uniform(-math.pi, math.pi, count), random.integers(3, 11, count)
         draws = zip(sigmas, angles, radii, strict=True)
-        crops = operations.blur(crops, [blur_kernel("gaussian", *draw) for draw in draws])
+        crops = degradations.convolve(crops, [blur_kernel("gaussian", *draw) for draw in draws])
     if "noise" in kinds or "impulse" in kinds:
         sigma, is_grey = random.uniform(1, 30, count) / 255, random.random(count) < 0.4
         grey, colour = np.where(is_grey, math.sqrt(3) * sigma, sigma), sigma * ~is_grey
-        crops = operations.noise(crops, grey, colour, random)
+        each = BatchRandom([random] * count, crops.device)
+        crops = degradations.gaussian_noise(crops, grey, colour, each)
     if "jpeg" in kinds:
-        crops = operations.jpeg(crops, operations.coarseness(random.uniform(30, 95, count)))
-    return operations.in_8_bits(crops)
+        crops = degradations.jpeg(crops, jpeg_table_scale(random.uniform(30, 95, count)))
+    return degradations.quantize(crops)
 
 
 def parse_damage(text: str) -> dict[str, float | None]:
     """From such as "blur,noise:20". "clean" has no kinds."""
     named: dict[str, float | None] = {}
     for part in [] if text.strip().lower() == "clean" else text.lower().split(","):
-        found = re.fullmatch(rf"\s*({'|'.join(KINDS)})\s*(?::\s*([0-9]*\.?[0-9]+)\s*)?", part)
-        if not found:
+        if part.partition(":")[0].strip() not in KINDS:
             raise RebairError(
                 f"'{part}' is not a kind of damage: use auto, clean, or some of "
                 "blur[:SIGMA], noise[:SIGMA], jpeg[:QUALITY] and impulse[:SHARE]."
             )
-        low, high = _AMOUNTS[found[1]]
-        if found[2] and not low <= float(found[2]) <= high:
-            raise RebairError(f"The amount of {found[1]} must be from {low} to {high}.")
-        named[found[1]] = float(found[2]) if found[2] else None
+        kind, amounts, probability = Degradation.parse_step(part)
+        if probability < 1 or (amounts and amounts[0] < amounts[1]):
+            raise RebairError(f"The damage '{part}' is that of one photo: give a single amount.")
+        named[kind] = amounts[0] if amounts else None
     return named

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
+from numpy.random import Generator
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -12,7 +13,6 @@ from rebair_sdk import Backbone, reduce
 from rebair_srtta.config import SrttaConfig
 from rebair_srtta.crops import ZOOM, at_least, middle
 from rebair_srtta.damage import Damage
-from rebair_srtta.operations import Random
 from rebair_srtta.preservation import free_weights
 from rebair_srtta.student import fast_copy
 from rebair_srtta.trial import run_trial
@@ -24,7 +24,7 @@ class Case(NamedTuple):
     image: Tensor
     references: Sequence[Tensor]
     damage: Damage
-    random: Random
+    random: Generator
 
 
 class Course(ABC):

@@ -5,17 +5,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rebair_sdk.ops.degradations import BLUR_SHAPES, COLOUR_AXES, mix_channels
 from rebair_srtta.damage import KINDS
-from rebair_srtta.operations import COLOUR_AXES, SHAPES, mix_channels
 
 TILE = 64
 STRENGTH_FLOORS = torch.tensor([0.3, 3 / 255, 3 / 255, 0.05, 0.01])
 """The network gives log(1 + strength / floor), so that faint damage does not rule its loss."""
-_OUTPUTS = [len(KINDS), len(STRENGTH_FLOORS), len(SHAPES)]
+_OUTPUTS = [len(KINDS), len(STRENGTH_FLOORS), len(BLUR_SHAPES)]
 
 
 class DamageNetwork(nn.Module):
-    """N x 3 x 64 x 64 in 0..1 to logits of `KINDS`, the `Strengths`, and logits of `SHAPES`."""
+    """N x 3 x 64 x 64 in 0..1 to logits of `KINDS`, `Strengths`, and logits of `BLUR_SHAPES`."""
 
     def __init__(self) -> None:
         super().__init__()

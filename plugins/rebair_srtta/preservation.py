@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from rebair_sdk import Backbone
+from rebair_sdk.ops import charbonnier
 from rebair_srtta.crops import Turn, middle
-from rebair_srtta.operations import charbonnier
 from rebair_srtta.student import Student
 
 _SIDE = 48

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from rebair_sdk import Backbone, size_of
+from rebair_sdk.ops import charbonnier
 from rebair_srtta.crops import Turn, at_least
 from rebair_srtta.damage import second_order
 from rebair_srtta.method import Case, Course, Method
-from rebair_srtta.operations import charbonnier
 
 _EXAM_CROPS = 4
 _BODY = ("body.", "conv_after_body.")

@@ -11,15 +11,17 @@ from itertools import islice
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from rebair_sdk import Backbone, make_optimizers, reduce, resize, size_of
+from rebair_sdk.ops import BatchRandom
+from rebair_sdk.ops.degradations import gaussian_noise
 from rebair_srtta.classifiers import diagnose
 from rebair_srtta.crops import ZOOM, Turn, at_least, fitted, middle
 from rebair_srtta.method import Case, Course, Method
-from rebair_srtta.operations import Random, noise
 from rebair_srtta.student import Learner, Student
 
 _MOST_REFERENCES, _EXAM_CROPS, _TRIAL_RATE = 3, 18, 2e-3
@@ -46,7 +48,7 @@ class _Source:
         odds = (texture[: len(texture) - crop * examines].flatten().cpu().double() + 1e-3).sqrt()
         self._cumulative_odds = odds.cumsum(0).numpy()
 
-    def draw(self, random: Random, for_exam: bool = False) -> tuple[Tensor, Tensor]:
+    def draw(self, random: Generator, for_exam: bool = False) -> tuple[Tensor, Tensor]:
         """A sharp crop and its answer, with detailed parts more likely."""
         index = np.searchsorted(self._cumulative_odds, random.random() * self._cumulative_odds[-1])
         y, x = divmod(int(index), self._columns)
@@ -78,7 +80,8 @@ class TruePairs(Method):
         student, clean = Student(self.backbone, self.names), self.trial_image
         sizes = {name: weight.square().mean().sqrt() for name, weight in student.snapshot().items()}
         student.backbone.request_precision("fp32")
-        noisy = noise(clean, np.full(1, 0.08), np.full(1, 0.08), np.random.default_rng(0))
+        sigma, random = np.full(1, 0.08), BatchRandom([np.random.default_rng(0)], clean.device)
+        noisy = gaussian_noise(clean, sigma, sigma, random)
         before = student.backbone(noisy)
         loss = (before - self.teacher(clean)).norm()
         Learner(student, sizes, self.make_optimizers).learn([loss], _TRIAL_RATE)

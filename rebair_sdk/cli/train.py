@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from rich.progress import Progress as Bar
 from typer import Exit, Option
@@ -26,7 +26,9 @@ def train(
     ],
     output: Annotated[Path, Option("--output", "-o", help="The add-on's folder.")],
     backbone: options.Backbone = options.DEFAULT_BACKBONE,
-    config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
+    config: Annotated[
+        str | None, Option(help="A TOML file of settings, or a name: from-nothing or paper.")
+    ] = None,
     steps: Annotated[int | None, Option(help="Overrides the config's.")] = None,
     degradation: Annotated[str | None, Option(help=options.DEGRADATION_HELP)] = None,
     scales: Annotated[
@@ -37,7 +39,10 @@ def train(
         bool, Option("--tensorboard", help="Write curves and pictures in the add-on's folder.")
     ] = False,
     addon: Annotated[
-        str | None, Option(help="Start from a saved add-on, or from the shipped one (auto).")
+        str | None, Option(help="Start from a saved add-on, not from the shipped one.")
+    ] = None,
+    preset: Annotated[
+        str | None, Option(help="Start from nothing: standard, tiny, general, small or large.")
     ] = None,
     split: Annotated[
         str, Option(help="auto, image, features, or the model's last layer.")
@@ -48,7 +53,7 @@ def train(
     precision: options.Precision = "auto",
     device: options.Device = "auto",
 ) -> None:
-    """Train an add-on behind a frozen backbone. Run it again to resume."""
+    """Fine-tune the shipped add-on behind a frozen backbone. Run it again to resume."""
     import torch
 
     run = rebair_sdk.TrainConfig.from_toml(config) if config else rebair_sdk.TrainConfig()
@@ -58,13 +63,16 @@ def train(
         "scales": scales or None,
         "layout": layout,
         "tensorboard": tensorboard or None,
+        "addon": None if preset is None else rebair_sdk.AddonConfig(preset=cast(Any, preset)),
     }
     run = run.but(**{name: value for name, value in given.items() if value is not None})
     torch.manual_seed(run.seed)
     with rebair_sdk.join_processes(device) as processes:
+        start = addon or run.addon
+        begun = not start and processes.from_leader(lambda: _addon_of_run(output))
         restorer = options.wrapped(
             backbone,
-            addon or run.addon or rebair_sdk.AddonConfig(),
+            start or begun or "auto",
             matchers,
             settings,
             plugin=plugin,
@@ -72,6 +80,8 @@ def train(
             precision=precision,
             device=device,
         )
+        if not (start or begun) and split == "auto" and restorer.backbone.spec.split:
+            restorer.add_feature_paths()
         try:
             with progress_bar(processes.leads) as bar:
                 show = _Display(bar).show if processes.leads else lambda progress: None
@@ -87,11 +97,21 @@ def train(
     if last.loss is None:
         say(f"{output} has had its {last.done} steps already: raise --steps to train further.")
     else:
-        say(f"Saved the add-on in {output} after {last.done} steps{_gain(last)}.")
+        say(f"Saved the add-on in {output} after {last.done} steps. {last.verdict()}")
+
+
+def _addon_of_run(output: Path) -> str | None:
+    """A run goes on with the add-on that it began with, whatever the default was then."""
+    from rebair_sdk.training.checkpoint import Checkpoint
+
+    return str(output) if Checkpoint.find(output) else None
 
 
 def _gain(progress: Progress) -> str:
-    return "" if progress.gain is None else f", validation gain {progress.gain:+.2f} dB"
+    if progress.gain is None:
+        return ""
+    verdict = "" if progress.is_better else ", no better so far"
+    return f", gain {progress.gain:+.2f} dB (shipped: {progress.shipped_gain:+.2f}{verdict})"
 
 
 class _Display:

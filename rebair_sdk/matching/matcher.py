@@ -89,8 +89,7 @@ class PairBatch(NamedTuple):
 class Matcher(nn.Module):
     """Implement `match` for one pair at a time, or `match_batch` for all at once.
 
-    The images may be regions of larger ones. A matcher keeps no state between calls, and is never
-    trained.
+    The images may be regions of larger ones. A matcher keeps no state between calls.
     """
 
     role: ClassVar[Role]
@@ -148,6 +147,14 @@ class Matcher(nn.Module):
         which image each reference belongs to.
         """
         return None
+
+    def loss(self, pairs: PairBatch, flow: Tensor, known: Tensor) -> Tensor:
+        """For `train(..., train_matcher=True)`: the mean over the references.
+
+        `flow`, R x 2 x h x w, is what each homography leaves over at each cell of 4x4 pixels, of
+        the images padded to a multiple of 16. It is right where `known`, R x 1 x h x w, is 1.
+        """
+        raise RebairError(f"The matcher {self.label} cannot be trained: it has no loss.")
 
     @torch.no_grad()
     def checked_match(self, pairs: PairBatch) -> Match:

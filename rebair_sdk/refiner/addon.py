@@ -22,10 +22,16 @@ FindMatches = Callable[[int, Tensor], MatchedReferences | None]
 
 
 class Refined(NamedTuple):
-    image: Tensor
-    """N x 3 x H x W, unclamped."""
+    images: list[Tensor]
+    """After each stage: N x 3 x H x W, unclamped."""
     usage: Tensor
     """R x 1 x H x W: how far each reference was used. Those of one image add up to 1 at most."""
+    alignments: list[Alignment]
+    """Of the stages that align for themselves."""
+
+    @property
+    def image(self) -> Tensor:
+        return self.images[-1]
 
 
 class Addon(nn.Module):
@@ -60,8 +66,13 @@ class Addon(nn.Module):
         """An image-space add-on plus feature paths, which change nothing until it is trained."""
         with torch.random.fork_rng(devices=[]):
             grown = Addon(self.config, channels)
-        grown.load_state_dict(self.state_dict(), strict=False)
+        grown.start_from(self)
         return grown
+
+    def start_from(self, other: "Addon") -> None:
+        """Take the weights of an image-space add-on, and close the feature paths."""
+        closed = {name: torch.zeros_like(weight) for name, weight in self.state_dict().items()}
+        self.load_state_dict(closed | other.state_dict())
 
     def forward(
         self,
@@ -75,6 +86,7 @@ class Addon(nn.Module):
         # Kept apart, because the decoder gets the sum of all changes to the features.
         pixels, changes = image, None
         matched, alignment, usage = None, None, None
+        images, alignments = [], []
         for index, (stage, config) in enumerate(zip(self.stages, self.config.stages, strict=True)):
             if only is not None and index not in only:
                 continue
@@ -87,19 +99,21 @@ class Addon(nn.Module):
                     if found or not alignment:
                         alignment = _start(matched, alignment)
                     update, alignment = stage(draft, image, features, matched.references, alignment)
+                    alignments.append(alignment)
                 else:
                     update, alignment = stage(draft, image, features, matched), None
             image = pixels = pixels + update.image
             if tap:
                 changes = update.features if changes is None else changes + update.features
                 image = pixels + tap.effect(changes)
+            images.append(image)
             if usage is None:
                 usage = update.shares
             else:
                 left = 1 - matched.references.sum_by_image(update.shares, len(image))
                 usage = update.shares.addcmul(usage, matched.references.for_each(left))
         assert usage is not None
-        return Refined(image, usage)
+        return Refined(images, usage, alignments)
 
 
 def _earlier_matches(find_matches: FindMatches, index: int, against: Tensor) -> MatchedReferences:

@@ -36,6 +36,10 @@ class Alignment(NamedTuple):
     """R x 2 x H/4 x W/4."""
     state: Tensor | None = None
     """R x STATE_CHANNELS x H/4 x W/4: what the aligner remembers from round to round."""
+    points: Tensor | None = None
+    """R x 2 x H x W: where each pixel lies in each reference."""
+    rounds: tuple[Tensor, ...] = ()
+    """The flow after each round, for training."""
 
 
 class ImageEncoder(nn.Sequential):
@@ -69,16 +73,16 @@ class Aligner(nn.Module):
 
     def forward(
         self, features: Tensor, bands: ImageBands, references: ReferenceBatch, start: Alignment
-    ) -> tuple[Alignment, Tensor]:
-        """From the `ImageEncoder`'s features. Also returns the R x 2 x H x W points found."""
-        (flow, state), context = start, references.for_each(self.context(features))
+    ) -> Alignment:
+        """From the `ImageEncoder`'s features."""
+        (flow, state, *_), context = start, references.for_each(self.context(features))
         state = (
             context.new_zeros(len(flow), *size_of(flow), STATE_CHANNELS).permute(0, 3, 1, 2)
             if state is None
             else state
         )
         grid = ops.pixel_grid((CELL * flow.shape[2], CELL * flow.shape[3]), flow.device)
-        grey = to_grey(references.pixels)
+        grey, flows = to_grey(references.pixels), []
         for _ in range(self.rounds):
             flow = flow.detach()
             points = ops.project(references.homographies, ops.upsample(flow, CELL).add_(grid))
@@ -87,8 +91,9 @@ class Aligner(nn.Module):
             planes = ops.fold([agreement.planes, ops.flow_roughness(flow), exists])
             state = self.update(self.read(torch.cat([planes, context, state], 1)))
             flow = self._moved(flow, agreement.steps, state)
+            flows.append(flow)
         points = ops.project(references.homographies, grid + self._dense(flow, state))
-        return Alignment(flow, state), points
+        return Alignment(flow, state, points, tuple(flows))
 
     def _moved(self, flow: Tensor, steps: Tensor, state: Tensor) -> Tensor:
         step, trust, gates, preferences = ops.unfold(self.write(state)).split([2, 1, STEPS, 18], 1)

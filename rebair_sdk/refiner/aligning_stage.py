@@ -66,7 +66,8 @@ class AligningStage(nn.Module):
         if features is not None:
             own = own + self.read_features(ops.fold([pad_to(features, size)], _FOLD))
         bands = ImageBands(image, draft.enlarged, references)
-        alignment, points = self.aligner(own, bands, references, start)
+        alignment = self.aligner(own, bands, references, start)
+        points = alignment.points
         exists = references.holds(points).float()
         proposal, encoded, usable = self._read_references(
             draft, image, own, bands, references, alignment, references.clamp(points), exists

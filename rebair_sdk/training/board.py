@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from rebair_sdk.errors import missing_extra
@@ -12,7 +11,6 @@ from rebair_sdk.pixels import to_bytes
 from rebair_sdk.training.progress import Progress
 
 FOLDER = "tensorboard"
-MOST_PICTURES = 4
 
 
 class Board:
@@ -34,15 +32,16 @@ class Board:
             self._writer.add_scalar("train/loss", progress.loss, progress.done)
             self._writer.add_scalar("train/learning_rate", progress.learning_rate, progress.done)
 
-    def add_gain(self, gain: float, step: int) -> None:
+    def add_validation(self, progress: Progress, pictures: Sequence[Tensor]) -> None:
+        """Each picture is 1 x 3 x H x W in 0..1."""
+        writer, step = self._writer, progress.done
         with writing(self._folder):
-            self._writer.add_scalar("validation/gain_db", gain, step)
-
-    def add_pictures(self, number: int, pictures: Sequence[Tensor], step: int) -> None:
-        """Input, backbone, result and target, each N x 3 x H x W, side by side."""
-        row = to_bytes(torch.cat([picture[0] for picture in pictures], 2)).cpu()
-        with writing(self._folder):
-            self._writer.add_image(f"input_backbone_result_target/{number}", row, step)
+            writer.add_scalar("validation/gain_db", progress.gain, step)
+            writer.add_scalar("validation/shipped_gain_db", progress.shipped_gain, step)
+            for number, picture in enumerate(pictures):
+                writer.add_image(
+                    f"input_backbone_result_target/{number}", to_bytes(picture[0]), step
+                )
 
     def close(self) -> None:
         with writing(self._folder):

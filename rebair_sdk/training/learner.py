@@ -1,79 +1,96 @@
-"""One update of the add-on's weights."""
+"""One update of the add-on's weights, with no wait for the device."""
 
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rebair_sdk.errors import RebairError
+from rebair_sdk.matching.matcher import PairBatch
 from rebair_sdk.muon import make_optimizers, set_rate
-from rebair_sdk.precision import Precision
+from rebair_sdk.network import Matching, Network
+from rebair_sdk.pixels import resize, size_of, to_rgb
+from rebair_sdk.precision import computing_in
 from rebair_sdk.processes import Processes
-from rebair_sdk.refiner.addon import Addon, Refined
-from rebair_sdk.refiner.draft import Draft
-from rebair_sdk.training.batch import Batch
+from rebair_sdk.refiner.draft import Draft, FeatureTap
+from rebair_sdk.training.batches import Batch
 from rebair_sdk.training.config import TrainConfig
+from rebair_sdk.training.losses import alignment_loss, image_loss
 from rebair_sdk.training.schedule import Lesson
-
-_UNRELATED_PENALTY = 0.002
 
 
 class Learner:
     """The weights stay in float32. In fp16 the loss is scaled up, or gradients would vanish."""
 
     def __init__(
-        self, addon: Addon, precision: Precision, config: TrainConfig, processes: Processes
+        self, network: Network, config: TrainConfig, processes: Processes, trains_matcher: bool
     ) -> None:
-        self.addon = addon
-        self._precision, self._config, self._processes = precision, config, processes
+        self._network, self._config, self._processes = network, config, processes
+        self.trained = nn.ModuleDict({"addon": network.addon})
+        if trains_matcher:
+            self.trained["matcher"] = network.matchers[0].requires_grad_()
+        weights = list(self.trained.parameters())
         self.optimizers: list[Optimizer] = (
-            make_optimizers(addon.parameters())
-            if config.optimizer == "muon"
-            else [torch.optim.Adam(addon.parameters())]
+            make_optimizers(weights) if config.optimizer == "muon" else [torch.optim.Adam(weights)]
         )
-        device = next(addon.parameters()).device
-        self.scaler = torch.GradScaler(device.type, enabled=precision == "fp16")
+        self.scaler = torch.GradScaler(weights[0].device.type, enabled=network.precision == "fp16")
+        self._records: list[Tensor] = []
 
-    def learn(self, batches: Iterable[Batch], lesson: Lesson, step: int) -> float:
-        """Add up the gradients of `accumulate` batches in each process. Returns this one's loss."""
-        self.addon.zero_grad()
-        total = 0.0
+    def learn(self, batches: Iterable[Batch], lesson: Lesson) -> None:
+        """Add up the gradients of `accumulate` batches in each process, and take one step."""
+        self.trained.zero_grad()
+        losses = []
         for batch in batches:
-            draft, refined = batch.through(self.addon, self._precision, lesson.stages)
-            loss = self._loss(draft, refined, batch) / self._config.accumulate
+            loss = self._loss(batch, lesson.stages) / self._config.accumulate
             self.scaler.scale(loss).backward()
-            total += loss.item()
-        learning = [weight for weight in self.addon.parameters() if weight.grad is not None]
-        self._processes.average([weight.grad for weight in learning if weight.grad is not None])
+            losses.append(loss.detach())
+        learning = [weight for weight in self.trained.parameters() if weight.grad is not None]
+        gradients = [weight.grad for weight in learning if weight.grad is not None]
+        self._processes.average(gradients)
         optimizers = [optimizer for optimizer in self.optimizers if _has_gradients(optimizer)]
         for optimizer in optimizers:
             self.scaler.unscale_(optimizer)
-        if torch.nn.utils.clip_grad_norm_(learning, 1.0, foreach=True).isfinite():
-            set_rate(optimizers, lesson.rate)
-            for optimizer in optimizers:
-                optimizer.step()
-        # An overflow in fp16 costs a step, and lowers the scale for the next.
-        elif self.scaler.get_scale() <= 1:
-            raise RebairError(
-                f"Training diverged at step {step + 1}: lower learning_rate, or use fp32."
-            )
+        norm = nn.utils.clip_grad_norm_(learning, 1.0)
+        # After an overflow, clipping leaves only zeros and NaNs, and the weights must get neither.
+        for gradient in gradients:
+            gradient.nan_to_num_(0, 0, 0)
+        set_rate(optimizers, lesson.rate)
+        for optimizer in optimizers:
+            optimizer.step()
         self.scaler.update()
-        return total
+        self._records.append(torch.stack([torch.stack(losses).sum(), norm]))
 
-    def _loss(self, draft: Draft, refined: Refined, batch: Batch) -> Tensor:
-        # Or it would learn to sharpen by guessing, and to credit any reference with that.
-        related = batch.unrelated.new_zeros(len(batch.image))
-        related = related.index_add(0, batch.owners, 1 - batch.unrelated)
-        has_only_strangers = (related == 0).view(-1, 1, 1, 1)
-        error = refined.image - torch.where(has_only_strangers, draft.restored, batch.target)
-        if self._config.loss == "l1":
-            fit = error.abs().mean()
-        else:
-            fit = (error.square().mean((1, 2, 3)) + 1e-6).sqrt().mean()
-        # The add-on could attend to a stranger and then ignore it, and `usage` would mislead.
-        misplaced = (refined.usage.mean((1, 2, 3)) * batch.unrelated).sum() / len(batch.image)
-        return fit + _UNRELATED_PENALTY * misplaced
+    def read_loss(self, step: int) -> float:
+        """The mean since the last call. This waits for the device."""
+        losses, norms = torch.stack(self._records).cpu().T
+        self._records = []
+        # An overflow in fp16 only lowers the scale for the next step.
+        if not norms.isfinite().all() and self.scaler.get_scale() <= 1:
+            raise RebairError(
+                f"Training diverged by step {step}: lower learning_rate, or use fp32."
+            )
+        return float(losses.nanmean())
+
+    def _loss(self, batch: Batch, stages: frozenset[int]) -> Tensor:
+        network, backbone, size = self._network, batch.task.backbone, size_of(batch.target)
+        with torch.no_grad():
+            tap = FeatureTap(backbone, backbone.encode(batch.image, size), size)
+            restored, enlarged = (to_rgb(resize(x, size)) for x in (tap.decoded, batch.image))
+        scale = restored.new_full((len(restored),), batch.task.scale)
+        draft = Draft(restored, enlarged, scale, tap if network.addon.feature_channels else None)
+        pairs = PairBatch(restored, batch.references, restored, enlarged, scale)
+        matching = Matching(network.stage_matchers, pairs, cut=True)
+        refined = network.addon(draft, matching, network.precision, stages)
+        loss = image_loss(refined, restored, batch, self._config.loss)
+        if not refined.alignments:
+            return loss
+        of_references, flow, known = alignment_loss(refined.alignments, batch)
+        if "matcher" in self.trained and (matcher := network.stage_matchers[0]):
+            with computing_in(network.precision, restored.device):
+                of_references = of_references + matcher.loss(pairs, flow, known)
+        # Each reference counts alike, whichever batch of the step it is in.
+        return loss + of_references * len(flow) / len(restored)
 
 
 def _has_gradients(optimizer: Optimizer) -> bool:

@@ -1,11 +1,11 @@
 """`train`: from folders of photos to a saved add-on."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,31 +16,24 @@ from rebair_sdk import addon_files
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike, as_path, sole_use
 from rebair_sdk.layouts import check_one_damage, read_scenes
-from rebair_sdk.metrics import psnr
 from rebair_sdk.processes import ALONE, Processes
 from rebair_sdk.restorer import Restorer
-from rebair_sdk.training.batch import Feed
-from rebair_sdk.training.board import MOST_PICTURES, Board
-from rebair_sdk.training.cache import load_examples, matcher_settings
-from rebair_sdk.training.cached_feed import CachedFeed
+from rebair_sdk.training.batches import make_batches
+from rebair_sdk.training.board import Board
 from rebair_sdk.training.checkpoint import Checkpoint
 from rebair_sdk.training.config import TrainConfig
-from rebair_sdk.training.jobs import Task, make_jobs
+from rebair_sdk.training.dataset import Pool, digest_photos
 from rebair_sdk.training.learner import Learner
-from rebair_sdk.training.live_feed import LiveFeed
-from rebair_sdk.training.plan import Planner, digest, digest_photos
 from rebair_sdk.training.progress import Progress, stop_requests
 from rebair_sdk.training.schedule import Schedule
+from rebair_sdk.training.tasks import Task, load_tasks
+from rebair_sdk.training.validation import Validation, choose_scenes, is_better
+from rebair_sdk.wrapping import wrap
 
-_SECONDS_BETWEEN_CHECKPOINTS = 60
+_SECONDS_BETWEEN_CHECKPOINTS, _STEPS_BETWEEN_LOGS, _MOST_READERS = 60, 10, 8
 _MAY_CHANGE_ON_RESUME = {
-    "steps",
-    "accumulate",
-    "layout",
-    "validate_every",
-    "save_every",
-    "tensorboard",
-    "addon",
+    *("steps", "accumulate", "layout", "addon"),
+    *("validate_every", "save_every", "tensorboard", "fall_back"),
 }
 OnProgress = Callable[[Progress], None]
 
@@ -52,7 +45,7 @@ def train(
     config: TrainConfig | None = None,
     *,
     also: Sequence[Task] = (),
-    cache: PathLike | None = None,
+    train_matcher: bool = False,
     on_progress: OnProgress = lambda progress: None,
     processes: Processes = ALONE,
 ) -> Progress:
@@ -61,30 +54,26 @@ def train(
     Args:
         data: Folders of scenes and loose photos, or in another layout of docs/data.md.
         also: Further backbones to train behind, which makes an image-space add-on more general.
-        cache: Where to keep matched examples for other runs. By default they are kept in
-            `output` until the run ends.
-        on_progress: Called after each example and each step.
+        train_matcher: Also train the first matcher in place. Only the checkpoint keeps it.
+        on_progress: Called after each scene that is read, and each step.
         processes: From `join_processes`. Each takes `batch_size` crops, and the first one saves.
 
     Ctrl-C saves the run, then raises `KeyboardInterrupt`.
     """
     folders = [data] if isinstance(data, str | os.PathLike) else data
     output, config = as_path(output), config or TrainConfig()
-    with ExitStack() as lock:
-        processes.from_leader(lambda: lock.enter_context(sole_use(output)))
-        run, own_cache = (
-            _Run(restorer, folders, output, config, also, processes),
-            output / ".examples",
-        )
+    with ExitStack() as stack, torch.enable_grad():
+        processes.from_leader(lambda: stack.enter_context(sole_use(output)))
+        run = _Run(restorer, folders, output, config, also, train_matcher, processes)
         progress = Progress("training", run.step, config.steps)
         if run.step < config.steps:
-            with ExitStack() as stack, torch.enable_grad():
-                if config.tensorboard and processes.leads:
-                    run.board = stack.enter_context(closing(Board(output, run.step)))
-                feed = run.feed(as_path(cache) if cache else own_cache, stack, on_progress)
-                progress = run.optimise(feed, on_progress)
+            progress = run.optimize(stack, progress, on_progress)
+        else:
+            # The checkpoint's weights are not those that were saved if the run fell back.
+            manifest = processes.from_leader(lambda: addon_files.read_manifest(output))
+            saved = processes.from_leader(lambda: addon_files.read_addon(output, manifest))
+            run.addon.load_state_dict(saved.state_dict())
         processes.wait()
-        shutil.rmtree(own_cache, ignore_errors=True)
     return progress
 
 
@@ -96,120 +85,130 @@ class _Run:
         output: Path,
         config: TrainConfig,
         also: Sequence[Task],
+        train_matcher: bool,
         processes: Processes,
     ) -> None:
         if restorer.addon is None:
-            raise RebairError(
-                "There is no add-on to train: wrap the model with addon=AddonConfig()."
-            )
+            raise RebairError('There is no add-on to train: wrap the model with addon="auto".')
         if config.addon and config.addon.stages != restorer.addon.config.stages:
             raise RebairError("The config describes another add-on than the one being trained.")
         self.restorer, self.addon, self.output = restorer, restorer.addon, output
-        self.config, self.processes = config, processes
-        self.board: Board | None = None
-        self.crops = config.batch_size * config.accumulate * processes.count
-        self.schedule = Schedule(config, len(self.addon.stages))
-        self.jobs = make_jobs(restorer, config, also)
+        self.processes, self.tasks = processes, load_tasks(restorer, config, also)
         self.scenes = [
-            s for f in folders for s in read_scenes(f, config.layout, self.jobs[0].scale)
+            s for f in folders for s in read_scenes(f, config.layout, self.tasks[0].scale)
         ]
         check_one_damage(self.scenes, config.degradation)
-        all_pairs = all(scene.damaged for scene in self.scenes)
-        for job in self.jobs:
-            if not (all_pairs and job.takes_pairs):
-                job.degradation.check_damages(job.scale, job.backbone.name)
-        # LMR's matches would fill terabytes.
-        self.is_live = config.live_matching or any(scene.centres for scene in self.scenes)
-        self.digests = digest_photos(self.scenes, quickly=self.is_live)
-        self.learner = Learner(self.addon, restorer.precision, config, processes)
-        self.checkpoint = Checkpoint(output, self._identity(), self.learner)
-        self.step = self.checkpoint.resume(processes)
+        for task in self.tasks:
+            if not (task.takes_pairs and all(scene.damaged for scene in self.scenes)):
+                task.degradation.check_damages(task.scale, task.backbone.name)
 
-    def feed(self, cache: Path, stack: ExitStack, on_progress: OnProgress) -> Feed:
-        restorer, config, jobs = self.restorer, self.config, self.jobs
-        planner = Planner(self.scenes, jobs, config)
-        if self.is_live:
-            readers = stack.enter_context(ThreadPoolExecutor(min(config.batch_size, 8)))
-            return LiveFeed(restorer, planner, jobs, config, readers)
-        training = planner.each_photo()
-        plans = training + planner.validation()
-        examples = load_examples(
-            restorer, plans, jobs, config, self.digests, cache, self.processes, on_progress
-        )
-        count, stages = len(training), len(self.addon.stages)
-        return CachedFeed(examples[:count], examples[count:], stages, self.crops, config)
+        saved = processes.from_leader(lambda: Checkpoint.find(output))
+        began = saved.identity if saved else {}
+        self.config = processes.from_leader(lambda: config.completed(restorer, began, processes))
+        assert self.config.batch_size
+        self.crops = self.config.batch_size * config.accumulate * processes.count
+        self.schedule = Schedule(self.config, len(self.addon.stages))
+        self.learner = Learner(restorer.network, self.config, processes, train_matcher)
+        self.identity = self._identity(began)
+        if saved:
+            saved.check_same_run(self.identity, output)
+        self.step = saved.step if saved else 0
+        self.fine_tunes = saved.fine_tunes_shipped if saved else restorer.addon_name == "shipped"
+        (saved or processes.from_leader(self._checkpoint)).restore(self.learner)
 
-    def optimise(self, feed: Feed, on_progress: OnProgress) -> Progress:
-        config, processes, size = self.config, self.processes, self.config.batch_size
-        parts = processes.share([slice(n, n + size) for n in range(0, self.crops, size)])
+    def optimize(self, stack: ExitStack, progress: Progress, on_progress: OnProgress) -> Progress:
+        config, processes, task = self.config, self.processes, self.tasks[0]
+        board = None
+        if config.tensorboard and processes.leads:
+            board = stack.enter_context(closing(Board(self.output, self.step)))
         if processes.leads:
-            self.checkpoint.save(self.step)
-        saved_at, gain = time.monotonic(), None
-        with stop_requests() as stop:
-            while True:
-                lesson = self.schedule[self.step]
-                own_loss = self.learner.learn(feed.batches(self.step, parts), lesson, self.step)
-                self.step += 1
-                finished = self.step == config.steps
-                if feed.validation and (finished or self.step % config.validate_every == 0):
-                    gain = self._validate(feed, lesson.stages)
-                loss = fmean(processes.gather(own_loss))
-                progress = Progress("training", self.step, config.steps, loss, gain, lesson.rate)
-                if self.board:
-                    self.board.add_step(progress)
-                on_progress(progress)
-                stopping = any(processes.gather(stop.is_set()))
-                due = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-                if config.save_every:
-                    due = self.step % config.save_every == 0
-                if (finished or stopping or due) and processes.leads:
-                    self._save(progress)
-                    saved_at = time.monotonic()
-                if finished:
-                    return progress
-                if stopping:
-                    # torchrun ends all processes as soon as one has left.
-                    processes.wait()
-                    raise KeyboardInterrupt
+            self._checkpoint().save(self.output)
+        training, held_out, words = choose_scenes(self.scenes, config.validation_share)
+        readers = ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_READERS))
+        stack.callback(readers.shutdown, cancel_futures=True)
+        pool = Pool(training, task, config, readers)
+        pool.after(
+            self.step * self.crops, lambda *counts: on_progress(Progress("reading", *counts))
+        )
+        validation = Validation(held_out, task, config.longest_side, processes)
+        shipped = wrap(
+            task.backbone.spec, precision=self.restorer.asked_precision, device=self.restorer.device
+        )
+        shipped_gains = validation.gains(shipped)
+        progress = replace(progress, shipped_gain=fmean(shipped_gains), scenes=words)
 
-    @torch.no_grad()
-    def _validate(self, feed: Feed, stages: frozenset[int]) -> float:
-        def gain_on(number: int) -> float:
-            batch = feed.validation[number]()
-            draft, refined = batch.through(self.addon, self.restorer.precision, stages)
-            if self.board and number < MOST_PICTURES * self.processes.count:
-                pictures = draft.enlarged, draft.restored, refined.image, batch.target
-                self.board.add_pictures(number, pictures, self.step)
-            return psnr(refined.image, batch.target) - psnr(draft.restored, batch.target)
+        size = self.crops // processes.count // config.accumulate
+        parts = processes.share([range(n, n + size) for n in range(0, self.crops, size)])
+        saved_at, stop = time.monotonic(), stack.enter_context(stop_requests())
+        while True:
+            lesson, scenes = self.schedule[self.step], pool.after(self.step * self.crops)
+            self.learner.learn(make_batches(scenes, self.tasks, config, self.step, parts), lesson)
+            self.step += 1
+            progress = replace(progress, done=self.step, learning_rate=lesson.rate)
+            finished = self.step == config.steps
+            if finished or self.step % _STEPS_BETWEEN_LOGS == 0:
+                loss = fmean(processes.gather(self.learner.read_loss(self.step)))
+                progress = replace(progress, loss=loss)
+                if board:
+                    board.add_step(progress)
+            if finished or self.step % config.validate_every == 0:
+                gains = validation.gains(self.restorer)
+                progress = replace(
+                    progress, gain=fmean(gains), is_better=is_better(gains, shipped_gains)
+                )
+                if board:
+                    board.add_validation(progress, validation.pictures)
+            on_progress(progress)
+            stopping = any(processes.gather(stop.is_set()))
+            due = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+            if config.save_every:
+                due = self.step % config.save_every == 0
+            if finished or stopping or due:
+                checkpoint = self._checkpoint()
+                if finished and self.fine_tunes and config.fall_back and not progress.is_better:
+                    self.addon.start_from(shipped.network.addon)
+                    progress = replace(progress, fell_back=True)
+                if processes.leads:
+                    self.restorer.save_addon(self.output, self._notes(progress))
+                    # Last, so that a run never counts as further along than the add-on beside it.
+                    checkpoint.save(self.output)
+                saved_at = time.monotonic()
+            if finished:
+                return progress
+            if stopping:
+                # torchrun ends all processes as soon as one has left.
+                processes.wait()
+                raise KeyboardInterrupt
 
-        gain = fmean(self.processes.map(gain_on, range(len(feed.validation))))
-        if self.board:
-            self.board.add_gain(gain, self.step)
-        return gain
+    def _checkpoint(self) -> Checkpoint:
+        return Checkpoint.of(self.learner, self.step, self.identity, self.fine_tunes)
 
-    def _save(self, progress: Progress) -> None:
-        notes = {
-            "Data": f"{len(self.digests)} photos of {len(self.scenes)} scenes",
+    def _notes(self, progress: Progress) -> dict[str, str]:
+        photos = {path for scene in self.scenes for path in scene.files}
+        return {
+            "Data": f"{len(photos)} photos of {len(self.scenes)} scenes",
             "Degradation": "given" if self.scenes[0].damaged else self.config.degradation,
             "Steps": f"{self.step} of {self.config.steps}",
+            "Validation": progress.verdict(),
         }
-        if progress.gain is not None:
-            notes["Gain at the last validation"] = f"{progress.gain:+.2f} dB"
-        self.restorer.save_addon(self.output, notes)
-        # Last, so that a run never counts as further along than the add-on beside it.
-        self.checkpoint.save(self.step)
 
-    def _identity(self) -> dict[str, Any]:
-        manifest = addon_files.describe(
-            self.addon, self.restorer.backbone, self.restorer.matcher_names
-        )
-        others = [[*job.describe(), job.weight] for job in self.jobs if not job.takes_pairs]
+    def _identity(self, began: dict[str, Any]) -> dict[str, Any]:
+        restorer, scenes = self.restorer, self.scenes
+        manifest = addon_files.describe(self.addon, restorer.backbone, restorer.matcher_names)
+        others = [[*task.describe(), task.weight] for task in self.tasks if not task.takes_pairs]
+        by_name = sum(len(scene.files) for scene in scenes) > self.config.pool_size
+        if began:
+            by_name = began.get(
+                "photos by name", began.get("live_matching") or bool(scenes[0].centres)
+            )
         return {
             "backbone": [*others, manifest.backbone.weights],
             "add-on": manifest.model_dump(mode="json", include={"addon", "feature_channels"}),
-            "set of matchers": list(matcher_settings(self.restorer)),
+            "set of matchers": [m and m.label + m.options for m in restorer.network.stage_matchers],
+            "choice of train_matcher": "matcher" in self.learner.trained,
             **self.config.model_dump(mode="json", exclude=_MAY_CHANGE_ON_RESUME),
-            "set of photos": digest("".join(sorted(self.digests.values()))),
+            "photos by name": by_name,
+            "set of photos": digest_photos(scenes, by_name),
             "batch_size": self.crops,
             "number of steps, which sets where its phases start": self.schedule.starts,
         }

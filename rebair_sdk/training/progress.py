@@ -10,14 +10,32 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Progress:
-    phase: Literal["matching", "training"]
+    phase: Literal["reading", "training"]
     done: int
     total: int
-    """Examples while matching, steps while training."""
+    """Scenes while reading, steps while training."""
     loss: float | None = None
+    """The mean of the steps before the last log."""
     gain: float | None = None
-    """In dB over the backbone, at the last validation. None without held-out scenes."""
+    """In dB over the backbone, at the last validation."""
     learning_rate: float | None = None
+    shipped_gain: float | None = None
+    scenes: str = ""
+    """What both gains were measured on, in words."""
+    is_better: bool = False
+    """Than the shipped add-on, by more than the scenes' scatter explains."""
+    fell_back: bool = False
+    """The run ended no better, so the shipped weights were saved."""
+
+    def verdict(self) -> str:
+        if self.gain is None:
+            return "None yet."
+        text = (
+            f"It gains {self.gain:+.2f} dB on {self.scenes}, "
+            f"and the shipped add-on {self.shipped_gain:+.2f} dB."
+        )
+        kept = ", so the shipped weights were saved in its place" * self.fell_back
+        return text if self.is_better else f"{text} It is no better{kept}."
 
 
 @contextmanager

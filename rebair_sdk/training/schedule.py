@@ -24,6 +24,7 @@ class Schedule:
 
     def __init__(self, config: TrainConfig, stages: int) -> None:
         whole = Phase(stages=tuple(range(1, stages + 1)), steps=config.steps)
+        assert config.learning_rate
         self._phases, self._rate = config.phases or (whole,), config.learning_rate
         if (named := max(max(phase.stages) for phase in self._phases)) > stages:
             raise RebairError(f"A phase trains stage {named}, but the add-on has {stages}.")

@@ -172,7 +172,9 @@ def test_train_reads_a_config_resumes_and_gives_an_addon_that_restores(rebair, s
         b'\xef\xbb\xbfsteps = 2\r\nbatch_size = 2\r\n[addon]\r\npreset = "tiny"'
     )
     command = ["train", "--data", scenes, "-o", "addon", "--config", "run.toml"]
-    assert "after 2 steps, validation gain" in rebair(*command)[1]
+    assert re.search(
+        r"after 2 steps. It gains \S+ dB on .* shipped .* no better.$", rebair(*command)[1]
+    )
     assert "2 steps already" in rebair(*command)[1]
     assert "after 3 steps" in rebair(*command, "--steps", 3)[1]
     assert rebair("restore", "in.png", "--ref", "refs", "--addon", "addon", "-o", "out.png")[

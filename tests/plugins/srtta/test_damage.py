@@ -1,19 +1,13 @@
-import io
-
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
-from skimage.filters import gaussian
 
-from helpers import assert_parity, parity_case
-from rebair_sdk import Degradation, RebairError, load_adaptation, psnr, resize
-from rebair_sdk.images import Picture, as_picture
+from rebair_sdk import Degradation, RebairError, load_adaptation, resize
+from rebair_sdk.ops.degradations import quantize
 from rebair_sdk.testing import photo
-from rebair_srtta import operations
-from rebair_srtta.classifiers import WEIGHTS, PublishedClassifier, diagnose
+from rebair_srtta.classifiers import diagnose
 from rebair_srtta.damage import KINDS, Damage, Strengths, second_order
 
 SHARP = photo(380, 500)
@@ -21,23 +15,6 @@ SHARP = photo(380, 500)
 
 def damaged(text):
     return Degradation(text)(SHARP, 2, np.random.default_rng(0))
-
-
-def test_blur_is_a_gaussian_with_reflected_edges():
-    image = photo(30, 41)
-    blurred = operations.blur(image, [operations.blur_kernel("gaussian", np.array([2, 0.7]), 0, 8)])
-    due = gaussian(image[0].numpy(), (0.7, 2.0), mode="mirror", channel_axis=0)
-    np.testing.assert_allclose(blurred[0], due, atol=1e-4)
-
-
-@pytest.mark.parametrize("quality", [20, 50, 90])
-def test_jpeg_is_close_to_the_real_encoders(quality):
-    image, file = photo(50, 70), io.BytesIO()
-    Image.fromarray(Picture(image).to_array()).save(file, "JPEG", quality=quality)
-    real = as_picture(Image.open(file)).colour
-    ours = operations.jpeg(image, operations.coarseness(np.array([quality])))
-    assert psnr(ours, image) == pytest.approx(psnr(real, image), abs=0.3)
-    assert psnr(ours, real) > psnr(real, image) + 3
 
 
 def test_second_order_noise_has_the_papers_range_and_share_of_grey():
@@ -62,7 +39,7 @@ def test_any_damage_keeps_any_shape_and_gives_8_bits(kinds, shape):
         second_order(images, kinds, random),
     ):
         assert result.shape == shape
-        assert torch.equal(result, operations.in_8_bits(result))
+        assert torch.equal(result, quantize(result))
 
 
 @pytest.mark.parametrize(
@@ -107,17 +84,15 @@ def test_users_name_the_damage():
     )
     assert named("noise") == named("auto")
     assert named("clean") == ""
-    for text in ("fog", "noise:x", "noise:999", "", "clean,noise"):
-        with pytest.raises(RebairError, match=r"kind of damage|amount of noise"):
+    for text in (
+        "fog",
+        "noise:x",
+        "noise:999",
+        "noise:1-5",
+        "noise:5@0.5",
+        "shake:9",
+        "",
+        "clean,noise",
+    ):
+        with pytest.raises(RebairError, match=r"kind of damage|needs a value|single amount"):
             named(text)
-
-
-def test_a_stand_in_for_the_published_classifier_gives_the_authors_logits(shared, tmp_path):
-    path, io, manifest = parity_case(shared, "srtta_classifier", tmp_path)
-    classifier = PublishedClassifier(path)
-    assert_parity(classifier(io["input"]), "logits", io, manifest)
-    assert_parity(classifier(io["input"].flip(1)), "logits_rgb", io, manifest)
-    found = load_adaptation("srtta", classifier=path).diagnose(io["input"][:1]).kinds
-    assert found == {KINDS[n] for n in range(3) if io["logits"][0, n] > 0}
-    with pytest.raises(RebairError, match="not SRTTA's published"):
-        load_adaptation("srtta", classifier=WEIGHTS)

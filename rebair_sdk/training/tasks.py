@@ -12,6 +12,7 @@ from rebair_sdk.degradations import Degradation
 from rebair_sdk.errors import RebairError
 from rebair_sdk.pixels import cell_size
 from rebair_sdk.restorer import Restorer
+from rebair_sdk.tiling import Region
 from rebair_sdk.training.config import TrainConfig
 
 _FINEST_FRACTION = 4
@@ -24,12 +25,12 @@ class Task(NamedTuple):
     """Anything that `wrap` takes."""
     degradation: str = "bicubic"
     weight: float = 1.0
-    """Its share of the examples, where the restorer's own backbone has 1."""
+    """Its share of the steps, where the restorer's own backbone has 1."""
     scale: float | None = None
     """If not the model's own."""
 
 
-class Job(NamedTuple):
+class LoadedTask(NamedTuple):
     backbone: Backbone
     degradation: Degradation
     weight: float
@@ -47,23 +48,26 @@ class Job(NamedTuple):
     def crop_side(self, wanted: int) -> int:
         return max(wanted // self.grid, 1) * self.grid
 
+    def in_input(self, region: Region) -> Region:
+        return Region(*(round(n / self.scale) for n in region))
+
     def describe(self) -> tuple[str, float, str]:
         damage = self.degradation.text + (" in grey" if self.backbone.spec.channels == 1 else "")
         return self.backbone.fingerprint().weights, self.scale, damage
 
 
-def make_jobs(restorer: Restorer, config: TrainConfig, also: Sequence[Task]) -> list[Job]:
+def load_tasks(restorer: Restorer, config: TrainConfig, also: Sequence[Task]) -> list[LoadedTask]:
     """The restorer's own come first, one for each scale."""
     if also and restorer.addon and restorer.addon.feature_channels:
         raise RebairError('Only an add-on with split="image" can train behind several backbones.')
     own, scales = restorer.backbone, config.scales or (restorer.backbone.scale,)
     damage = Degradation(config.degradation)
-    jobs = [Job(own, damage, 1 / len(scales), _rounded(scale), True) for scale in scales]
+    tasks = [LoadedTask(own, damage, 1 / len(scales), _rounded(scale), True) for scale in scales]
     for task in also:
         backbone = load_backbone(task.model, device=restorer.device)
         scale = _rounded(backbone.scale if task.scale is None else task.scale)
-        jobs.append(Job(backbone, Degradation(task.degradation), task.weight, scale))
-    return jobs
+        tasks.append(LoadedTask(backbone, Degradation(task.degradation), task.weight, scale))
+    return tasks
 
 
 def _as_fraction(scale: float) -> Fraction:

@@ -1,0 +1,154 @@
+"""Choosing, on the host, which squares of which photos make one example."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from torch import Tensor
+
+from rebair_sdk.matching.geometry import Homography, map_points, resizing, translation
+from rebair_sdk.pixels import size_of
+from rebair_sdk.synthetic_views import distortion, placing_error
+from rebair_sdk.training.config import TrainConfig
+from rebair_sdk.training.dataset import LoadedScene
+from rebair_sdk.training.tasks import LoadedTask
+
+_ZOOMS, _ZOOM_ODDS = np.array([1, 0.8, 0.64, 0.5]), np.array([0.55, 0.2, 0.15, 0.1])
+_REFERENCE_COUNTS = (1, 3, 1, 2, 1, 5, 1, 2)
+"""By an example's place in the step, so that all steps have one shape."""
+_ODDS_OF_A_SCENE, _SYNTHETIC_SHARES = (0.15, 0.5, 1), (0.7, 0.2, 0.2)
+"""For a photo with no view that overlaps it, with fewer than are wanted, and with enough."""
+_TRIES_FOR_ANOTHER_SCENE = 20
+
+
+class Window(NamedTuple):
+    """A square of a photo, which is then resized to the side that all share."""
+
+    photo: Tensor
+    top: int
+    left: int
+    side: int
+
+    def from_photo(self, side: int) -> Homography:
+        return resizing((self.side,) * 2, (side,) * 2) @ translation(-self.left, -self.top)
+
+
+class Reference(NamedTuple):
+    kind: Literal["real", "synthetic", "unrelated"]
+    window: Window
+    homography: Homography
+    """From the target's window to this one, both resized."""
+
+
+class Example(NamedTuple):
+    target: Window
+    """The crop, with the margin all round."""
+    damaged: Window | None
+    other: Window
+    """Of another scene, if there is one."""
+    references: list[Reference]
+
+
+class Sampler:
+    def __init__(
+        self, scenes: Sequence[LoadedScene], task: LoadedTask, config: TrainConfig
+    ) -> None:
+        assert config.crop
+        self._scenes, self._task, self._config = scenes, task, config
+        self.crop = task.crop_side(config.crop)
+        margin = self.crop // 3 if config.reference_margin is None else config.reference_margin
+        self.margin = math.ceil(margin / task.grid) * task.grid
+        self.side = self.crop + 2 * self.margin
+
+    def draw(self, number: int, random: Generator) -> Example:
+        """The example at this place in a step."""
+        config, count = self._config, self._config.max_references
+        if config.spoil_references:
+            count = min(_REFERENCE_COUNTS[number % len(_REFERENCE_COUNTS)], count)
+        while True:
+            loaded = self._scenes[int(random.integers(len(self._scenes)))]
+            own = 0 if loaded.scene.has_one_target else int(random.integers(len(loaded.photos)))
+            views = [n for n in random.permutation(len(loaded.photos)).tolist() if n != own]
+            located = [n for n in views if (own, n) in loaded.overlaps]
+            grade = bool(located) + (len(located) >= min(count, 3))
+            if random.random() < _ODDS_OF_A_SCENE[grade]:
+                break
+        if config.spoil_references and random.random() < _SYNTHETIC_SHARES[grade]:
+            views = located = []
+        anchors = loaded.overlaps[own, located[0]].anchors if located else None
+        target, damaged = self._target(loaded, loaded.photos[own], anchors, random)
+        views = sorted(views, key=lambda view: view not in located)
+        references = [
+            self._real(loaded, own, views[n % len(views)], target, random)
+            if views
+            else Reference("synthetic", target, distortion((self.side,) * 2, 0.1, 0.5, random))
+            for n in range(count)
+        ]
+        for _ in range(_TRIES_FOR_ANOTHER_SCENE):
+            other = self._scenes[int(random.integers(len(self._scenes)))]
+            scene = other.scene
+            if (
+                differs := scene.name != loaded.scene.name
+                and scene.photos[0] not in loaded.scene.photos
+            ):
+                break
+        centre = random.random(2) * size_of(other.photos[0])[::-1]
+        window = self._window(other.photos[0], centre, 1)
+        if differs and random.random() < config.unrelated_share:
+            references[-1] = Reference("unrelated", window, np.eye(3))
+        return Example(target, damaged, window, references)
+
+    def _target(
+        self, loaded: LoadedScene, photo: Tensor, anchors: np.ndarray | None, random: Generator
+    ) -> tuple[Window, Window | None]:
+        size, task = np.array(size_of(photo)[::-1]), self._task
+        if loaded.scene.centres:
+            return self._window(photo, np.array(loaded.scene.centres[0]), 1, self.margin), None
+        centre = random.random(2) * size
+        if anchors is not None:
+            centre = random.choice(anchors) + random.uniform(-0.4, 0.4, 2) * self.crop
+        if loaded.damaged is None or not task.takes_pairs:
+            odds = _ZOOM_ODDS * ((_ZOOMS == 1) | (size.min() * _ZOOMS >= self.side))
+            return self._window(
+                photo, centre, random.choice(_ZOOMS, p=odds / odds.sum()), self.margin
+            ), None
+        _, top, left, side = self._window(photo, centre, 1, self.margin)
+        place = top // task.grid * task.grid, left // task.grid * task.grid, side
+        return Window(photo, *place), Window(
+            loaded.damaged, *(round(n / task.scale) for n in place)
+        )
+
+    def _real(
+        self, loaded: LoadedScene, own: int, view: int, target: Window, random: Generator
+    ) -> Reference:
+        photo, to_window = loaded.photos[view], target.from_photo(self.side)
+        centre = np.array([target.left, target.top]) + (target.side - 1) / 2
+        anchor, plane = centre, resizing(size_of(target.photo), size_of(photo))
+        if overlap := loaded.overlaps.get((own, view)):
+            nearest = np.linalg.norm(overlap.anchors - centre, axis=1).argmin()
+            anchor, plane = overlap.anchors[nearest], overlap.homographies[nearest]
+        # Its tangent at the anchor, which has no horizon.
+        spot, *steps = map_points(plane / (plane[2] @ [*anchor, 1]), anchor + np.eye(3, 2, -1))
+        linear = np.eye(3)
+        linear[:2, :2] = np.transpose(steps - spot)
+        plane = translation(*spot) @ linear @ translation(*-anchor)
+        # As when restoring, a larger view is reduced to a little over the image's scale.
+        sizes = math.sqrt(abs(np.linalg.det(linear))) * _ZOOMS / to_window[0, 0]
+        zoom = _ZOOMS[abs(np.log(sizes + 1e-6) - random.normal(0.12, 0.12)).argmin()]
+        window = self._window(photo, map_points(plane, centre[None])[0] + 0.5, zoom)
+        homography = window.from_photo(self.side) @ plane @ np.linalg.inv(to_window)
+        if self._config.spoil_references:
+            homography = homography @ placing_error((self.side,) * 2, random)
+        return Reference("real", window, homography)
+
+    def _window(self, photo: Tensor, centre: np.ndarray, zoom: float, overhang: int = 0) -> Window:
+        """About (x, y), but moved into the photo, or centred if that is too small."""
+        side = round(self.side / zoom)
+        spare = np.array(size_of(photo)[::-1]) - side
+        corner = np.clip(centre - side / 2, -overhang, spare + overhang)
+        left, top = (
+            np.where(spare + 2 * overhang < 0, spare / 2, corner).round().astype(int).tolist()
+        )
+        return Window(photo, top, left, side)
