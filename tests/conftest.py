@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -7,9 +8,11 @@ import torch
 from hypothesis import settings
 from torchvision.models import AlexNet_Weights, alexnet
 
-from helpers import save_image
+import skips
+from helpers import needs_cuda, parity_case, save_image
 from rebair_sdk.cli import main
 from rebair_sdk.testing import photo
+from stand_ins import stored_case
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -22,12 +25,21 @@ torch.backends.cudnn.allow_tf32 = False
 torch.backends.cudnn.deterministic = True
 
 
+def pytest_addoption(parser):
+    parser.addoption("--strict-skips", action="store_true", help="fail on an unexpected skip")
+
+
+def pytest_configure(config):
+    if config.getoption("--strict-skips"):
+        config.pluginmanager.register(skips)
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def device(request):
     return request.param
 
@@ -36,8 +48,19 @@ def device(request):
 def shared():
     folder = Path(os.environ.get("REBAIR_DATA", Path(__file__).parents[2] / "shared"))
     if not (folder / "data").is_dir():
-        pytest.skip("needs the measuring data: set REBAIR_DATA to its folder")
+        pytest.skip(skips.NO_DATA)
     return folder
+
+
+@pytest.fixture(params=["stored", "full_data"])
+def parity(request, tmp_path):
+    """From a case's name to a stand-in checkpoint, its inputs and outputs, and their tolerances."""
+    if request.param == "stored":
+        yield partial(stored_case, folder=tmp_path)
+    else:
+        yield partial(parity_case, request.getfixturevalue("shared"), folder=tmp_path)
+    for checkpoint in tmp_path.glob("*.pth"):  # Together they take a gigabyte.
+        checkpoint.unlink()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@ import json
 import runpy
 import subprocess
 
+import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
@@ -11,8 +12,10 @@ from rebair_sdk import AddonConfig, Match, Matcher, StageConfig
 from rebair_sdk.images import Picture, read_picture, write_picture
 from rebair_sdk.pixels import resize, to_bytes
 from rebair_sdk.samples import LEFT, RIGHT
+from skips import NO_CUDA
 
 PIP_ALONE = ("--no-deps", "--no-build-isolation", "--no-index")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason=NO_CUDA)
 
 
 def run(*command, folder=None):
@@ -74,7 +77,7 @@ class PaddedNet(nn.Module):
 
 
 def parity_case(shared, name, folder):
-    """A stand-in checkpoint, the tensors that the authors' code made with it, and its manifest."""
+    """As `stand_ins.stored_case`, from the full data: all outputs are the authors' own code's."""
     tools, case = runpy.run_path(shared / "parity/fill.py"), shared / "parity" / name
     manifest = json.loads((case / "manifest.json").read_text())
     torch.save(tools["as_checkpoint"](manifest, tools["fill"](manifest)), folder / f"{name}.pth")

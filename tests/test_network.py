@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from device_work import DeviceWork
-from helpers import stereo_pair
+from helpers import needs_cuda, stereo_pair
 from rebair_sdk import RebairError, ReferenceBatch, psnr, resize, wrap
 from rebair_sdk.images import read_photo
 from rebair_sdk.matching import keypoints, planes
@@ -16,7 +16,6 @@ from rebair_sdk.matching.geometry import translation
 from rebair_sdk.samples import LEFT, RIGHT
 
 GOLDEN = Path(__file__).parent / "golden" / "network.safetensors"
-on_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def fixed_inputs(device="cpu"):
@@ -143,7 +142,7 @@ def test_a_call_is_few_torch_calls_few_waits_and_no_opencv(device, monkeypatch):
     assert 0 < one.waits == four.waits <= 30
 
 
-@on_cuda
+@needs_cuda
 def test_a_replayed_graph_gives_the_same_result_and_follows_the_weights(monkeypatch):
     monkeypatch.setattr("threading.active_count", lambda: 1)
     restorer, (image, target, reference) = wrap("tiny-edsr-x4", device="cuda"), stereo_pair()

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from helpers import assert_parity, parity_case
+from helpers import assert_parity
 from rebair_ccn import search
 from rebair_ccn.matcher import WEIGHTS
 from rebair_sdk import RebairError, load_matcher, pixel_grid
@@ -21,8 +21,8 @@ def test_the_search_finds_what_comparing_all_patches_finds(monkeypatch, scores_a
     torch.testing.assert_close(scores.flatten(), best)
 
 
-def test_a_stand_in_for_the_published_file_gives_the_authors_matches(shared, tmp_path, device):
-    path, io, manifest = parity_case(shared, "ccn", tmp_path)
+def test_a_stand_in_for_the_published_file_gives_the_authors_matches(parity, device):
+    path, io, manifest = parity("ccn")
     matcher = load_matcher("ccn", weights=path).to(device)
     features = {
         "features_input": matcher.for_image(io["input"].to(device)),

@@ -4,15 +4,10 @@ import json
 
 import pytest
 
-from helpers import assert_parity, parity_case
+import stand_ins
+from helpers import assert_parity
 from rebair_sdk import registry, wrap
 
-CASES = [
-    *("edsr_baseline_x2", "edsr_baseline_x4", "edsr_basicsr_x4", "edsr_large_x4"),
-    *("swinir_classical_x4", "swinir_real_x4", "swinir_lightweight_x4"),
-    *("swinir_color_dn", "swinir_color_jpeg", "drct_x4"),
-    *("restormer_color_dn", "restormer_motion_deblur", "liif_edsr_baseline", "liif_rdn"),
-]
 # For each expected output: the settings and the scale that give it.
 SYMMETRIC = {"padding": "symmetric"}
 OUTPUTS = {
@@ -20,11 +15,13 @@ OUTPUTS = {
     "drct": {"output": ({}, None), "output_symmetric": (SYMMETRIC, None)},
     "liif": {"output_x4": ({}, None), "output_x2_5": ({}, 2.5)},
 }
+CHANNELS = {"edsr_large": 256, "liif": 256, "restormer": 96, "color": 180, "lightweight": 3, "": 64}
+"""Of the features, by the first of these that is in the case's name."""
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_the_output_and_the_features_are_the_authors(shared, tmp_path, device, case):
-    path, io, manifest = parity_case(shared, case, tmp_path)
+@pytest.mark.parametrize("case", stand_ins.BACKBONES)
+def test_the_output_and_the_features_are_the_authors(parity, device, case):
+    path, io, manifest = parity(case)
     image, unchecked = io["input"].to(device), set(io) - {"input"}
 
     def check(name, values):
@@ -36,12 +33,18 @@ def test_the_output_and_the_features_are_the_authors(shared, tmp_path, device, c
         check(name, restorer(image, scale=scale))
         encoding = restorer.backbone.encode(image, tuple(io[name].shape[2:]))
         check(name, restorer.backbone.decode(*encoding))
-        assert encoding.features.shape[1] == (manifest["decoder"]["channels"] or 3)
+        assert encoding.features.shape[1] == next(n for s, n in CHANNELS.items() if s in case)
         if name == "output" and "features_sample" in io:
             check("features_sample", encoding.features[:, ::8, ::3, ::3])
         if "encoder_output" in io:
             check("encoder_output", restorer.backbone.module.encoder(2 * image - 1))
     assert not unchecked
+
+
+@pytest.mark.parametrize("case", stand_ins.CASES)
+def test_the_stored_keys_and_shapes_are_the_authors(shared, case):
+    tensors = json.loads((shared / f"parity/{case}/manifest.json").read_text())["tensors"]
+    assert stand_ins.shapes(case) == {key: tuple(one["shape"]) for key, one in tensors.items()}
 
 
 def test_named_models_point_at_the_published_files(shared):

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from helpers import assert_parity, parity_case
+from helpers import assert_parity
 from rebair_ccn.matcher import WEIGHTS as OTHER_WEIGHTS
 from rebair_pdcnet.gocor import local_correlation
 from rebair_pdcnet.matcher import PdcNetMatcher
@@ -18,8 +18,8 @@ from rebair_sdk import RebairError, load_matcher, pixel_grid, project, sample, w
 from rebair_sdk.testing import check_matcher, photo
 
 
-def test_a_stand_in_for_the_published_file_gives_the_authors_flow(shared, tmp_path, device):
-    path, io, manifest = parity_case(shared, "pdcnet_plus", tmp_path)
+def test_a_stand_in_for_pdcnet_plus_gives_the_authors_flow(parity, device):
+    path, io, manifest = parity("pdcnet_plus")
     matcher, on = (
         load_matcher("pdcnet", weights=path).to(device),
         {k: v.to(device) for k, v in io.items()},
