@@ -1,16 +1,12 @@
 """The typed settings of an add-on."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from rebair_sdk.compat import ModelMetaclass
 from rebair_sdk.errors import RebairError
-
-if TYPE_CHECKING:
-    from pydantic._internal._model_construction import ModelMetaclass
-else:
-    ModelMetaclass = type(BaseModel)
 
 Role = Literal["robust", "precise"]
 
@@ -25,6 +21,8 @@ def complaint(error: ValidationError) -> str:
 
 
 class _Checked(ModelMetaclass):
+    """Pydantic would run an `__init__` for nested fields too, and their errors lose their place."""
+
     def __call__(cls, *args: Any, **fields: Any) -> Any:
         try:
             return super().__call__(*args, **fields)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rebair_sdk.compat import compiler_failure
 from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.network import Network
 from rebair_sdk.ops.casting import WeightCasts
@@ -61,9 +62,11 @@ class NetworkRunner:
         if self._compiled:
             try:
                 return self._compiled(*inputs, **hints)
-            except torch._dynamo.exc.BackendCompilerFailed as error:
+            except RuntimeError as error:
+                if (cause := compiler_failure(error)) is None:
+                    raise
                 raise RebairError(
-                    f"Cannot compile the network ({first_line(error.inner_exception)}): "
+                    f"Cannot compile the network ({first_line(cause)}): "
                     "install a C++ compiler, or leave out compile=True."
                 ) from error
         if network.precision == "fp32" or torch.is_grad_enabled():

@@ -4,6 +4,7 @@ from typing import Literal
 
 import torch
 
+from rebair_sdk.compat import cpu_has_bf16
 from rebair_sdk.errors import RebairError, first_line
 
 Precision = Literal["fp32", "bf16", "fp16"]
@@ -25,7 +26,7 @@ def fastest_precision(device: torch.device) -> Precision:
     """bf16 where the hardware has instructions for it. Emulated, it is slower than fp32."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp32"
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    native = device.type == "cpu" and cpu_has_bf16()
     return "bf16" if native else "fp32"
 
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rebair_sdk.compat import copy_all
+
 _CASTS: ContextVar[Mapping[nn.Module, list[Tensor]] | None] = ContextVar("casts", default=None)
 
 
@@ -47,7 +49,7 @@ class WeightCasts:
     def in_use(self) -> Iterator[None]:
         """They are filled anew each time, so that they never go stale."""
         weights = [weight for layer in self._casts for weight in (layer.weight, layer.bias)]
-        torch._foreach_copy_([cast for pair in self._casts.values() for cast in pair], weights)
+        copy_all([cast for pair in self._casts.values() for cast in pair], weights)
         token = _CASTS.set(self._casts)
         try:
             yield
