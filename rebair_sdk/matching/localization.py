@@ -86,10 +86,12 @@ def _by_search(
     search: Search, restored: Tensor, pairs: Sequence[tuple[int, Photo]]
 ) -> Iterator[Overlay]:
     size, device, first = size_of(restored), restored.device, pairs[0][0]
+    owners = torch.tensor([owner - first for owner, _ in pairs])
     found = search(
         thumbnails.make(restored[first : pairs[-1][0] + 1]),
         torch.cat([photo.thumbnail(device) for _, photo in pairs]),
-        torch.tensor([owner - first for owner, _ in pairs]).to(device, non_blocking=True),
+        # MPS would read the source after it has been freed.
+        owners.to(device, non_blocking=device.type == "cuda"),
     )
     if found is None:
         nothing = np.zeros((0, 2))
@@ -139,7 +141,9 @@ def _by_keypoints(
         matches = np.concatenate([explained.matches for _, explained in planes])
         return Overlay(photo, planes[0][0], True, ours.points, points, matches)
 
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
+    # Two threads that use MPS at once crash the process.
+    threads = 1 if device.type == "mps" else min(torch.get_num_threads(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
         images = {owner: pool.submit(of_image, owner) for owner in {owner for owner, _ in pairs}}
         photos = {photo: pool.submit(photo.keypoints, device) for photo in {p for _, p in pairs}}
         return list(pool.map(overlay, *zip(*pairs, strict=True)))

@@ -12,6 +12,10 @@ from rebair_sdk.pixels import Size, size_of
 
 LEAST_DEPTH = 1e-3
 _LANCZOS_RADIUS = 4
+_WITHOUT_BORDER_PADDING = ("mps",)
+"""Before torch 2.13, `grid_sample` refuses it there."""
+_MARGIN = 4
+"""Holds the taps of a point one pixel outside. It is even, so that `nearest` rounds as before."""
 
 
 def pixel_grid(size: Size, device: torch.device | None = None, step: int = 1) -> Tensor:
@@ -41,6 +45,10 @@ def sample(
     source: Tensor, points: Tensor, mode: str = "bicubic", padding: str = "border"
 ) -> Tensor:
     """The values of N x C x h x w at the points. `mode` and `padding` are `grid_sample`'s."""
+    if padding == "border" and source.device.type in _WITHOUT_BORDER_PADDING:
+        x, y = points.split(1, dim=1)
+        points = torch.cat([x.clamp(-1, source.shape[3]), y.clamp(-1, source.shape[2])], 1)
+        return sample(F.pad(source, (_MARGIN,) * 4, "replicate"), points + _MARGIN, mode, "zeros")
     height, width = size_of(source)
     x = torch.rsub(points[:, 0], 1 / width - 1, alpha=-2 / width)
     y = torch.rsub(points[:, 1], 1 / height - 1, alpha=-2 / height)
