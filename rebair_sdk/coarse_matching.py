@@ -17,8 +17,18 @@ from rebair_sdk.pixels import Size, resize, scaled, size_of, to_grey, to_rgb
 from rebair_sdk.tiling import Region
 from rebair_sdk.views import Placement, place, stack_views
 
-_COARSE_PIXELS, _COARSE_SPACING, _COARSE_CONFIDENCE = 300_000, 8, 0.5
+_COARSE_PIXELS = 300_000
+"""The image is reduced to this area, so that the cost is the same for any larger one."""
+_LARGEST_SCALE = 0.5
+"""It is at least halved, or parallax would be as far out of reach as it is on the tiles."""
+_COARSE_SPACING = 8
+"""In reduced pixels, between the matches that are kept. Nearer ones would add nothing new."""
+_COARSE_CONFIDENCE = 0.5
+"""A match is kept if it is more likely true than false."""
 _COARSE_PAIRS_AT_ONCE = 8
+"""Bounds the memory, whatever the number of references."""
+_DETAIL_SCALE = 2
+"""The matcher is told that the reduced image was enlarged this much: it is nearly sharp."""
 _LEAST_CONTRAST = 0.002
 """A blank area fits anywhere."""
 
@@ -32,7 +42,7 @@ def match_coarsely(
     They are found at a size where parallax is within a matcher's reach.
     """
     size = size_of(restored)
-    small = scaled(size, min(math.sqrt(_COARSE_PIXELS / math.prod(size)), 0.5))
+    small = scaled(size, min(math.sqrt(_COARSE_PIXELS / math.prod(size)), _LARGEST_SCALE))
     image, to_image = to_rgb(resize(restored, small)), resizing(small, size)
     step = slice(_COARSE_SPACING // 2, None, _COARSE_SPACING)
     grey = to_grey(image)
@@ -43,7 +53,8 @@ def match_coarsely(
     for start in range(0, len(usable), _COARSE_PAIRS_AT_ONCE):
         chunk = usable[start : start + _COARSE_PAIRS_AT_ONCE]
         views = stack_views([[placement for _, placement in chunk]], look)
-        pairs = PairBatch(image, views.batch, image, image, image.new_full((1,), 2), **views.hints)
+        scale = image.new_full((1,), _DETAIL_SCALE)
+        pairs = PairBatch(image, views.batch, image, image, scale, **views.hints)
         match = matcher.checked_match(pairs)
         sure = (match.confidence[..., step, step] > _COARSE_CONFIDENCE) & (
             contrast > _LEAST_CONTRAST

@@ -23,9 +23,13 @@ _WITHIN_REACH, _TOLERANCE = 48, 16
 _FEWEST_MATCHES, _LEAST_SHARE = 8, 0.03
 """What a plane has to add on a tile to be worth a match of its own."""
 _FEWEST_IF_LOCATED = 2
+"""Once a reference has a place, so few matches on a tile confirm it there."""
 _OWN_PLANE_PREFERENCE = 0.8
 """A reference keeps its own plane while that explains this share of what the best one does."""
 _MOST_PLANES = 2
+"""Of one reference on one tile. Each costs as much as another reference."""
+_SPOTS_ACROSS = 8
+"""Of the lattice that tells whether a reference covers any of a tile."""
 _SQUARES_ACROSS, _FEWEST_NEW_SQUARES = 10, 3
 """A tile is cut into squares. A second plane needs matches in some where no first plane has any."""
 
@@ -147,7 +151,7 @@ def _best_covering(tile: Tile, candidates: dict[int, _Planes]) -> list[_Option]:
     """For a tile without matches, whose texture may be too fine to have shown in the search."""
     for index in sorted(candidates, key=lambda index: -len(candidates[index].overlay.points)):
         photo, location = (overlay := candidates[index].overlay).photo, overlay.location
-        spots = map_points(location.homography, tile.core.lattice(8))
+        spots = map_points(location.homography, tile.core.lattice(_SPOTS_ACROSS))
         covers = overlay.is_located and Region(0, 0, *photo.size).holds(spots).any()
         if covers and (placement := place(photo, location, tile.region, is_part=True)):
             return [_Option(0, index, placement, set())]

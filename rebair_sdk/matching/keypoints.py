@@ -13,8 +13,20 @@ from torch import Tensor
 from rebair_sdk.matching.geometry import map_points, resizing
 from rebair_sdk.pixels import Size, resize, scaled, size_of, to_bytes, to_grey
 
+_REDUCTION = 2
+"""Keypoints are found at half size: degraded images have no finer ones."""
 _SIDES = (320, 1400)
-_MOST_KEYPOINTS, _SQUARES_ACROSS, _ROWS_AT_ONCE = 6000, 12, 1000
+"""The range of that copy's longer side. A smaller one has too few, and a larger one is slow."""
+_LEAST_CONTRAST = 0.015
+"""Well below OpenCV's 0.04, since a soft or dim photo has few keypoints that strong."""
+_MOST_KEYPOINTS = 6000
+"""Pairing compares each with every other."""
+_SQUARES_ACROSS = 12
+"""The squares of this grid take turns to keep a keypoint, so that no part goes without."""
+_ROWS_AT_ONCE = 1000
+"""Of the table of similarities, to bound its memory."""
+_LOWE_RATIO = 0.9
+"""Laxer than Lowe's 0.8, since the mutual check and RANSAC remove false pairs too."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +56,9 @@ class Pairs(NamedTuple):
 def find_keypoints(image: Tensor, size: Size | None = None) -> Keypoints:
     """SIFT on 1 x C x H x W in 0..1. With `size`, they are those of the image resized to that."""
     size = size or size_of(image)
-    # At about half size: degraded images have no finer ones.
-    side = float(min(max(size), np.clip(max(size) / 2, *_SIDES)))
+    side = float(min(max(size), np.clip(max(size) / _REDUCTION, *_SIDES)))
     small = to_grey(resize(image, scaled(size, side / max(size))))
-    sift = cv2.SIFT.create(contrastThreshold=0.015, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(contrastThreshold=_LEAST_CONTRAST, enable_precise_upscale=True)
     found, descriptors = sift.detectAndCompute(to_bytes(small)[0, 0].cpu().numpy(), None)
     if not found:
         return Keypoints(np.zeros((0, 2)), np.zeros(0, complex), np.zeros((0, 128), np.uint8), 1.0)
@@ -88,7 +99,7 @@ def pair_up(image: Keypoints, reference: Keypoints) -> Pairs:
         best, similarity[winners] = similarity[winners], -1
         parts.append((winners[1], best, similarity.max(1)))
     nearest, best, second = map(np.concatenate, zip(*parts, strict=True))
-    keep = (best == their_best[nearest]) & (1 - best < 0.9**2 * (1 - second))
+    keep = (best == their_best[nearest]) & (1 - best < _LOWE_RATIO**2 * (1 - second))
     return Pairs(
         image.points, reference.points[nearest], reference.frames[nearest] / image.frames
     ).where(keep)

@@ -11,8 +11,30 @@ from numpy.typing import NDArray
 from rebair_sdk.matching.geometry import Homography, map_points
 from rebair_sdk.matching.keypoints import Keypoints, Pairs, pair_up
 
-_MOST_PLANES, _PLANE_DEPTH, _MOST_VOTERS = 5, 1.5, 800
-_FEWEST_INLIERS, _FEWEST_VOTES = 8, 5
+KEYPOINT_TOLERANCE = 2
+"""How far a true pair may be off its plane, in pixels of the copy in which it was found."""
+_MOST_PLANES = 5
+"""Each takes a run of RANSAC, and explains fewer pairs than the last."""
+_PLANE_DEPTH = 1.5
+"""In tolerances. Near misses belong to the plane, or they would make a second one just like it."""
+_MOST_ITERATIONS = 5000
+"""Of RANSAC: enough to draw four true pairs where only a fifth are true."""
+_FEWEST_INLIERS = 8
+"""Twice the four that any homography fits."""
+_FEWEST_VOTES = 5
+"""Fewer suffice here, since their sizes and angles agree too."""
+_MOST_VOTERS = 800
+"""Each is compared with every other, so the memory grows with the square."""
+_VOTE_DRIFT = 0.25
+"""A keypoint's size and angle are rough: its prediction may miss by this share of the distance."""
+_VOTE_TURN = 0.4
+"""How far two voters' changes of size and angle may differ: by 40%, or by 23 degrees."""
+_SINGULAR = 1e-12
+"""A fit with a smaller determinant has no usable inverse."""
+_MOST_SQUEEZE = 3
+"""Of one axis against the other, as on a plane turned by 70 degrees. More is taken for chance."""
+_LEAST_RELATIVE_DEPTH = 0.3
+"""Of any inlier against their centre. Less means that the fit puts its horizon close to them."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +47,7 @@ class Location:
 
 def main_plane(image: Keypoints, reference: Keypoints) -> Location | None:
     """None if the two share too few keypoints."""
-    planes = fit_planes(pair_up(image, reference), 2 * image.precision)
+    planes = fit_planes(pair_up(image, reference), KEYPOINT_TOLERANCE * image.precision)
     return next((location for location, _ in planes), None)
 
 
@@ -36,7 +58,7 @@ def _fit_homography(pairs: Pairs, tolerance: float) -> Location | None:
     # Fitted backwards, so that the error is measured in the image, whatever the reference's size.
     try:
         inverse, mask = cv2.findHomography(
-            pairs.matches, pairs.points, cv2.USAC_MAGSAC, tolerance, maxIters=5000
+            pairs.matches, pairs.points, cv2.USAC_MAGSAC, tolerance, maxIters=_MOST_ITERATIONS
         )
     except cv2.error:  # USAC fails an assertion where the points fix nothing.
         return None
@@ -56,7 +78,8 @@ def _fit_by_votes(pairs: Pairs, tolerance: float) -> Location | None:
     here, there = (part @ [1, 1j] for part in (pairs.points, pairs.matches))
     steps, turns = here - here[:, None], pairs.turns[:, None]
     misses = np.abs((there - there[:, None]) / turns - steps)
-    votes = (misses < tolerance + np.abs(steps) / 4) & (np.abs(pairs.turns / turns - 1) < 0.4)
+    alike = np.abs(pairs.turns / turns - 1) < _VOTE_TURN
+    votes = alike & (misses < tolerance + _VOTE_DRIFT * np.abs(steps))
     pairs = pairs.where(votes[votes.sum(1).argmax()])
     if len(pairs.points) < _FEWEST_VOTES:
         return None
@@ -86,7 +109,7 @@ def _undone(fitted: NDArray[Any] | None) -> Homography | None:
     if fitted is None:
         return None
     square = np.vstack([fitted, [0, 0, 1]])[:3]
-    return np.linalg.inv(square) if abs(np.linalg.det(square)) > 1e-12 else None
+    return np.linalg.inv(square) if abs(np.linalg.det(square)) > _SINGULAR else None
 
 
 def plausible(homography: Homography, inliers: NDArray[np.float64], fewest: int) -> Location | None:
@@ -100,5 +123,6 @@ def plausible(homography: Homography, inliers: NDArray[np.float64], fewest: int)
     jacobian = homography[:2, :2] - np.outer(centre[:2], homography[2, :2])
     longest, shortest = np.linalg.svd(jacobian, compute_uv=False)
     depths = inliers @ homography[2, :2] + homography[2, 2]
-    is_sane = np.linalg.det(jacobian) > 0 and longest < 3 * shortest and depths.min() > 0.3
+    keeps_shape = np.linalg.det(jacobian) > 0 and longest < _MOST_SQUEEZE * shortest
+    is_sane = keeps_shape and depths.min() > _LEAST_RELATIVE_DEPTH
     return Location(homography, float(np.sqrt(longest * shortest))) if is_sane else None

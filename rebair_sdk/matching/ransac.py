@@ -9,13 +9,20 @@ from torch import Tensor
 
 from rebair_sdk.matching.geometry import Homography, Points
 
-_HYPOTHESES, _MOST_POINTS, _REFITS = 128, 256, 3
+_HYPOTHESES = 128
+"""With a third of the matches true, some triple of true ones is drawn 99 times in 100."""
+_MOST_POINTS = 256
+"""More are thinned out: each is tested against every hypothesis, and eight unknowns need few."""
+_REFITS = 3
+"""Each takes in matches that the affine start missed for its lack of perspective."""
 _DRAWS = np.random.default_rng(0).random((_HYPOTHESES, 3))
 """Fixed, so that a fit depends on its own matches alone."""
 _AREA_RATIOS = (0.25, 4)
 """Beyond these, many points share one match by accident."""
 _PERSPECTIVE_PRIOR = 0.01
 """Keeps a fit near affine where the points are too few or too close to say otherwise."""
+_AFFINE_PRIOR = 1e-6
+"""Only keeps the equations solvable where the points fix nothing."""
 
 
 def fit_homographies(
@@ -71,7 +78,7 @@ def _fit(
     linear = torch.kron(torch.eye(2, device="cpu"), points[:, :, None])
     bent = -matches[..., None] * points[:, :, None, :2]
     equations = torch.cat([linear, bent * perspective, matches[..., None]], 3)
-    ridge = torch.tensor([1e-6] * 6 + [_PERSPECTIVE_PRIOR] * 2, device="cpu").diag()
+    ridge = torch.tensor([_AFFINE_PRIOR] * 6 + [_PERSPECTIVE_PRIOR] * 2, device="cpu").diag()
     for _ in range(_REFITS):
         normal = (equations * weights[..., None, None]).flatten(1, 2).mT @ equations.flatten(1, 2)
         entries = torch.linalg.solve_ex(normal[:, :8, :8] + ridge, normal[:, :8, 8])[0]
