@@ -2,6 +2,7 @@
 
 import math
 import threading
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -44,6 +45,10 @@ class Album:
         self.shelf, self._lock = Shelf(), threading.Lock()
         self._views: OrderedDict[Hashable, View] = OrderedDict()
 
+    def __reduce__(self) -> Any:
+        """A copy starts empty, and each photo that is copied with it brings its own pixels."""
+        return Album, ()
+
     def view(self, key: Hashable, make: Callable[[], View]) -> View:
         with self._lock:
             self._views[key] = view = self._views.pop(key, None) or make()
@@ -54,23 +59,27 @@ class Album:
         return view
 
 
-class Photo:
-    """A float 1 x C x h x w tensor in 0..1, which stays on its device."""
+class BasePhoto(ABC):
+    """Keeps what is made from its pixels. Subclasses say where those are held."""
 
-    def __init__(self, image: Tensor, album: Album | None = None, brightness: float = 0) -> None:
-        """`brightness` is the tensor's mean."""
-        self._image, self._album = image.detach(), album
-        self.size: Size = size_of(image)
-        self.order = (self.size, brightness)
+    def __init__(
+        self, size: Size, brightness: float, album: Album | None, profile: bytes | None = None
+    ) -> None:
+        """`brightness` is the pixels' mean, and `profile` their ICC profile."""
+        self.size, self._album, self._profile = size, album, profile
+        self.order = (size, brightness)
         """Sorted by this, references are summed alike whatever order they came in."""
         self._key = object()
-        self._profile: bytes | None = None
         self._thumbnail: Tensor | None = None
         self._keypoints: Keypoints | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the thumbnail, which may be on a GPU that a worker process must not touch."""
+        return {**vars(self), "_thumbnail": None}
+
+    @abstractmethod
     def pixels(self, window: Region | None = None, device: torch.device | None = None) -> Tensor:
-        """1 x C x h x w in 0..1."""
-        return (window.of(self._image) if window else self._image).to(device, torch.float32)
+        """Float32 1 x C x h x w in 0..1."""
 
     def thumbnail(self, device: torch.device) -> Tensor:
         """It is kept in fp16, since every reference has one."""
@@ -98,16 +107,36 @@ class Photo:
         return self._album.view((self._key, level, look, torch.is_inference_mode_enabled()), make)
 
 
-class ShelvedPhoto(Photo):
+class Photo(BasePhoto):
+    """A float 1 x C x h x w tensor in 0..1, which stays on its device."""
+
+    def __init__(self, image: Tensor, album: Album | None = None, brightness: float = 0) -> None:
+        super().__init__(size_of(image), brightness, album)
+        self._image = image.detach()
+
+    def pixels(self, window: Region | None = None, device: torch.device | None = None) -> Tensor:
+        return (window.of(self._image) if window else self._image).to(device, torch.float32)
+
+
+class ShelvedPhoto(BasePhoto):
     """A picture that waits on the album's shelf, in the type that it was stored in."""
 
     def __init__(self, picture: Picture, album: Album) -> None:
-        image = Plain(picture).image
-        super().__init__(image, album, float(image.mean()))
-        del self._image
-        self._shelf, self._profile = album.shelf, None if picture.linear else picture.icc_profile
+        image, profile = Plain(picture).image, None if picture.linear else picture.icc_profile
+        super().__init__(size_of(image), float(image.mean()), album, profile)
         storage = np.float32 if picture.linear else picture.storage
-        self._slot = album.shelf.put(Picture(image, storage=storage).to_array())
+        self._shelf = album.shelf
+        self._slot = self._shelf.put(Picture(image, storage=storage).to_array())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With its own pixels in place of the shelf, whose file is this process's."""
+        stored = self._shelf.get(self._slot, Region(0, 0, *self.size))
+        return {**super().__getstate__(), "_shelf": None, "_slot": stored}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._shelf = state["_album"].shelf
+        self._slot = self._shelf.put(state["_slot"])
 
     def pixels(self, window: Region | None = None, device: torch.device | None = None) -> Tensor:
         stored = self._shelf.get(self._slot, window or Region(0, 0, *self.size))

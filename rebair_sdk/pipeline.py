@@ -17,7 +17,7 @@ from rebair_sdk.coarse_matching import match_coarsely
 from rebair_sdk.matching.localization import Overlay, locate
 from rebair_sdk.network import Network
 from rebair_sdk.network_runner import RunNetwork
-from rebair_sdk.photos import Look, Photo
+from rebair_sdk.photos import BasePhoto, Look
 from rebair_sdk.pixels import (
     Size,
     reduce,
@@ -41,7 +41,7 @@ from rebair_sdk.tiling import (
 from rebair_sdk.views import stack_views
 
 TILE_SIDE = 768
-"""An image up to this size is one tile."""
+"""An image up to this size is one tile, which spares it the halos and the coarse matching."""
 PART_SIDE = 448
 """A larger one has smaller tiles: each needs fewer references, and a CPU reuses their memory."""
 TILE_FEATHER = 6
@@ -50,7 +50,7 @@ USAGE_CELL = 4
 """Usage maps have one value for this many pixels each way, to stay small for many references."""
 
 _PIXELS_AT_ONCE = {"parts": 1_000_000, "images": 3_600_000, "cuda": 12_000_000}
-"""Of tiles, counted once for each reference. The first two are a CPU's."""
+"""Of tiles, counted once for each reference: it bounds the memory. The first two are a CPU's."""
 _GPU_BYTES_PER_PIXEL = 2000
 """A pixel takes a quarter of this, which leaves the rest of the card to others."""
 
@@ -86,7 +86,7 @@ class Pipeline(NamedTuple):
     def run(
         self,
         run_network: RunNetwork,
-        photos: Sequence[Sequence[Photo]],
+        photos: Sequence[Sequence[BasePhoto]],
         strength: float,
         keeps_usage: bool,
     ) -> Outcome:
@@ -100,7 +100,7 @@ class Pipeline(NamedTuple):
         return in_tiles_that_fit(work, side)
 
     def place(
-        self, restored: Tensor, photos: Sequence[Sequence[Photo]], side: int | None = None
+        self, restored: Tensor, photos: Sequence[Sequence[BasePhoto]], side: int | None = None
     ) -> tuple[list[PlacedTile], list[list[Overlay]]]:
         """Tiles of about `side` at most, or whole images, with their references placed."""
         matcher, work = self.network.stage_matchers[0], []
@@ -138,7 +138,7 @@ class Pipeline(NamedTuple):
     def _run(
         self,
         run_network: RunNetwork,
-        photos: Sequence[Sequence[Photo]],
+        photos: Sequence[Sequence[BasePhoto]],
         strength: float,
         keeps_usage: bool,
         first_side: int,

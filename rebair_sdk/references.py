@@ -13,14 +13,14 @@ from torch import Tensor
 from rebair_sdk.checks import check_batch, check_mean, check_shape
 from rebair_sdk.errors import RebairError
 from rebair_sdk.images import ImageLike, as_picture, check_size, expand_folder
-from rebair_sdk.photos import Album, Photo, ShelvedPhoto
+from rebair_sdk.photos import Album, BasePhoto, Photo, ShelvedPhoto
 from rebair_sdk.pixels import size_of
 
 
 @dataclass(frozen=True)
 class PreparedReference:
     name: str
-    photos: tuple[Photo, ...]
+    photos: tuple[BasePhoto, ...]
     """One for all the images of a batch, or one for each."""
 
 
@@ -64,7 +64,7 @@ def as_references(
     return [read(index, *named) for index, named in enumerate(items)]
 
 
-def for_each_image(references: References, batch: int) -> list[list[tuple[str, Photo]]]:
+def for_each_image(references: References, batch: int) -> list[list[tuple[str, BasePhoto]]]:
     """The name and the photo of each reference, for each image of a batch."""
     if not is_per_image(references):
         prepared = as_references(references)

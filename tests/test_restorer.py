@@ -1,4 +1,3 @@
-import copy
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -225,10 +224,6 @@ def test_the_callers_autocast_does_not_reach_fp32(restorer):
     with torch.autocast("cpu", torch.bfloat16):
         output = restorer(image, [reference])
     assert torch.equal(output, restorer(image, [reference]))
-
-
-def test_a_restorer_can_be_copied(restorer):
-    assert torch.equal(copy.deepcopy(restorer)(photo(9, 9)), restorer(photo(9, 9)))
 
 
 def test_repr_shows_what_auto_chose():

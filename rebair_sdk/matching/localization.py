@@ -14,20 +14,23 @@ from torch import Tensor
 from rebair_sdk.matching import thumbnails
 from rebair_sdk.matching.geometry import Points, map_points, translation
 from rebair_sdk.matching.keypoints import Keypoints, find_keypoints, pair_up
-from rebair_sdk.matching.planes import Location, fit_planes, plausible
+from rebair_sdk.matching.planes import KEYPOINT_TOLERANCE, Location, fit_planes, plausible
 from rebair_sdk.matching.ransac import fit_homographies
-from rebair_sdk.photos import Photo
+from rebair_sdk.photos import BasePhoto
 from rebair_sdk.pixels import Size, resize, size_of, to_grey
 
 _PAIRS_AT_ONCE = 24
+"""Bounds the memory of a search, whatever the number of references."""
 _SURE = 0.25
-"""The probability from which a match counts."""
+"""The probability from which a match counts. It is low, since RANSAC removes the false ones."""
 _TOLERANCE = 12
-"""In pixels of a thumbnail."""
+"""In pixels of a thumbnail. It is wide, since a place need only be within the matcher's reach."""
 _LEAST_SHARE, _FEWEST_MATCHES = 0.08, 16
 """Of the image's points: how many a homography has to explain for keypoints to be spared."""
 _MUCH_REPAIR = 6 / 255
+"""A backbone that changes its input by more, as RMS, removed damage that would hide keypoints."""
 _MOST_THREADS = 6
+"""Each holds a photo's SIFT pyramid."""
 
 
 class Correspondences(NamedTuple):
@@ -48,7 +51,7 @@ Search = Callable[[Tensor, Tensor, Tensor], Correspondences | None]
 class Overlay:
     """One photo, laid over an image."""
 
-    photo: Photo
+    photo: BasePhoto
     location: Location
     """Merely centred, unless it `is_located`."""
     is_located: bool
@@ -60,7 +63,7 @@ class Overlay:
 
 
 def locate(
-    search: Search, inputs: Tensor, restored: Tensor, photos: Sequence[Sequence[Photo]]
+    search: Search, inputs: Tensor, restored: Tensor, photos: Sequence[Sequence[BasePhoto]]
 ) -> list[list[Overlay]]:
     """`photos` has a list for each of N `inputs`, and `restored` the backbone's output."""
     pairs = [(owner, photo) for owner, own in enumerate(photos) for photo in own]
@@ -75,7 +78,7 @@ def locate(
     return [[next(remaining) for _ in own] for own in photos]
 
 
-def _guess(photo: Photo, size: Size, tried: Points, points: Points, matches: Points) -> Overlay:
+def _guess(photo: BasePhoto, size: Size, tried: Points, points: Points, matches: Points) -> Overlay:
     zoom = math.sqrt(math.prod(photo.size) / math.prod(size))
     ours, theirs = ((np.array(s[::-1]) - 1) / 2 for s in (size, photo.size))
     homography = translation(*theirs) @ np.diag([zoom, zoom, 1]) @ translation(*-ours)
@@ -83,7 +86,7 @@ def _guess(photo: Photo, size: Size, tried: Points, points: Points, matches: Poi
 
 
 def _by_search(
-    search: Search, restored: Tensor, pairs: Sequence[tuple[int, Photo]]
+    search: Search, restored: Tensor, pairs: Sequence[tuple[int, BasePhoto]]
 ) -> Iterator[Overlay]:
     size, device, first = size_of(restored), restored.device, pairs[0][0]
     owners = torch.tensor([owner - first for owner, _ in pairs])
@@ -122,7 +125,7 @@ def _by_search(
 
 
 def _by_keypoints(
-    inputs: Tensor, restored: Tensor, pairs: Sequence[tuple[int, Photo]]
+    inputs: Tensor, restored: Tensor, pairs: Sequence[tuple[int, BasePhoto]]
 ) -> list[Overlay]:
     """OpenCV releases the interpreter's lock, so threads work side by side."""
     if not pairs:
@@ -132,10 +135,10 @@ def _by_keypoints(
     def of_image(owner: int) -> Keypoints:
         return find_keypoints(_guide(inputs[owner, None], restored[owner, None]), size)
 
-    def overlay(owner: int, photo: Photo) -> Overlay:
+    def overlay(owner: int, photo: BasePhoto) -> Overlay:
         theirs, ours = photos[photo].result(), images[owner].result()
         paired = pair_up(ours, theirs)
-        if not (planes := list(fit_planes(paired, 2 * ours.precision))):
+        if not (planes := list(fit_planes(paired, KEYPOINT_TOLERANCE * ours.precision))):
             return _guess(photo, size, ours.points, paired.points, paired.matches)
         points = np.concatenate([explained.points for _, explained in planes])
         matches = np.concatenate([explained.matches for _, explained in planes])
