@@ -1,5 +1,6 @@
 """Tiles, and many or large references."""
 
+import itertools
 import multiprocessing
 import sys
 
@@ -59,11 +60,21 @@ def test_thirty_close_ups_are_found_and_leave_no_border(restorer, shared):
     names = "easy_eth_facade", "easy_pipes", "medium_garden", "medium_herz_jesu"
     parts = [read_photo(shared / f"data/eval/{name}/target.png")[..., :420, :480] for name in names]
     target = torch.cat([torch.cat(parts[:2], 3), torch.cat(parts[2:], 3)], 2)
+    check_close_ups(restorer, target, 5, 6)
+
+
+def test_more_close_ups_than_a_tile_takes_are_found_and_leave_no_border(restorer):
+    check_close_ups(restorer, read_photo(LEFT)[..., 60:420, 140:620], 3, 3)
+
+
+def check_close_ups(restorer, target, across, down):
     random, (height, width) = np.random.default_rng(0), size_of(target)
-    centres = [((x + 0.5) * width / 5, (y + 0.5) * height / 6) for x in range(5) for y in range(6)]
-    views, masks = zip(*(close_up(target, c, 0.025, random) for c in centres), strict=True)
+    places = itertools.product(range(across), range(down))
+    centres = [((x + 0.5) * width / across, (y + 0.5) * height / down) for x, y in places]
+    share = 0.75 / len(centres)
+    views, masks = zip(*(close_up(target, c, share, random) for c in centres), strict=True)
     result = restorer.restore(reduced(target), views)
-    assert sum(use.matched for use in result.references) >= 27
+    assert sum(use.matched for use in result.references) >= 0.9 * len(views)
 
     covered = torch.cat(masks).any(0, keepdim=True).float()
     border = (F.max_pool2d(covered, 7, 1, 3) > 0) & (F.max_pool2d(1 - covered, 7, 1, 3) > 0)
@@ -75,7 +86,8 @@ def test_thirty_close_ups_are_found_and_leave_no_border(restorer, shared):
     ours, theirs = (
         F.avg_pool2d(i - target, 16).abs().max() for i in (result.image, result.backbone_image)
     )
-    assert ours <= theirs
+    # Against the truth, since the backbone's own colours are further off than this.
+    assert ours < min(theirs, 3 / 255)
 
 
 @pytest.mark.parametrize("centre", [(150, 150), (370, 250), (560, 330)])

@@ -60,6 +60,14 @@ def test_the_shipped_weights_give_their_golden_output(restorer, device):
     torch.testing.assert_close(restorer.network(*inputs)[0].cpu(), expected, atol=5e-4, rtol=0)
 
 
+def test_the_network_favours_no_place_in_the_order_of_references(restorer, device):
+    """The restorer sorts them, which would hide that."""
+    inputs, order = fixed_inputs(device), [2, 1, 0]
+    image, usage = restorer.network(*inputs)
+    reordered = restorer.network(*inputs[:3], *(one[order] for one in inputs[3:]))
+    torch.testing.assert_close(reordered, (image, usage[order]), atol=1e-4, rtol=0)
+
+
 def test_the_network_is_what_the_restorer_runs(restorer):
     image, _, reference = stereo_pair()
     inputs = restorer.network_inputs(image, [reference])

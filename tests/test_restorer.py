@@ -101,8 +101,13 @@ def test_the_order_of_references_does_not_matter(device):
         stereo_pair(),
     )
     references = [reference, target[..., 9:, 30:], photo(50, 80)]
-    first, *others = (restorer(image, list(order)) for order in itertools.permutations(references))
-    assert all(torch.equal(other, first) for other in others)
+    orders = list(itertools.permutations(range(3)))
+    results = [restorer.restore(image, [references[n] for n in order]) for order in orders]
+    shares = [use.share for use in results[0].references]
+    assert len(set(shares)) == 3
+    for order, result in zip(orders, results, strict=True):
+        assert torch.equal(result.image, results[0].image)
+        assert [use.share for use in result.references] == [shares[n] for n in order]
 
 
 def test_references_are_shared_by_a_batch_or_given_for_each_image(restorer):
@@ -251,10 +256,14 @@ def test_restore_takes_paths_arrays_tensors_and_pil_images(restorer, tmp_path):
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_restore_keeps_the_pictures_channels(addon, model_channels, channels):
     model = PaddedNet(channels=model_channels)
-    picture = np.random.default_rng(0).integers(2000, 65535, (10, 12, channels), np.uint16)
+    picture = np.random.default_rng(0).integers(0, 65535, (10, 12, channels), np.uint16)
     restorer, references = wrap(model, addon=addon, split="last"), [photo(30, 30)]
     result = restorer.restore(picture, references)
     assert (result.to_array().shape, result.to_array().dtype) == ((20, 24, channels), np.uint16)
+    if channels in (2, 4):
+        # `forward` knows no alpha, while `restore` replaces the colours that it hides.
+        picture[..., -1] |= 2**15
+        result = restorer.restore(picture, references)
     torch.testing.assert_close(restorer(result.input_image, references), result.image)
 
 

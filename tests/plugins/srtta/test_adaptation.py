@@ -102,11 +102,12 @@ def test_every_backbone_is_adapted_and_stays_as_it_was(preset, name):
     }
     model, image = {**MODELS, **others}[name](), damaged()[..., :20, :24]
     before = copy.deepcopy(model.state_dict())
-    restorer = quick(preset, model, damage="noise:30", steps=2, clean_photos=photo(64, 64))
-    method = restorer.adaptation._method_for
-    restorer.adaptation._method_for = lambda *key: accepting(method(*key))
+    # The default is undone unless it helps, which takes longer where noise has a skip to pass by.
+    budget = {"steps": 40 if name == "unknown" else 6, "learning_rate": 0.05}
+    options = budget if preset == "default" else {"steps": 2}
+    restorer = quick(preset, model, damage="noise:50", clean_photos=photo(64, 64), **options)
     result = restorer.restore(image)
-    assert result.adaptation == "Adapted to noise:30."
+    assert result.adaptation == "Adapted to noise:50."
     assert not torch.equal(result.image, wrap(model)(image))
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
 
@@ -123,10 +124,10 @@ def test_weights_that_span_rebuilds_at_each_call_stay_adapted():
         assert not torch.equal(a.weight, b.weight)
 
 
-def accepting(method):
-    """Two steps cannot help a random network, and would be undone."""
-    method.tolerance = 3
-    return method
+def test_an_adaptation_that_hardly_helps_is_undone(bare):
+    result = quick(steps=1, learning_rate=1e-5).restore(damaged())
+    assert "did not help" in result.adaptation
+    assert torch.equal(result.image, bare(damaged()))
 
 
 class Stubborn(nn.Module):
