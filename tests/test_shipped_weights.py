@@ -1,6 +1,6 @@
 """The shipped weights' quality: on photos that every clone has, then on the full data.
 
-Each floor is about 0.1 dB under what was measured, and no photo here was trained on.
+Each floor is at most about 0.1 dB under what was measured, and no photo here was trained on.
 """
 
 from pathlib import Path
@@ -29,9 +29,9 @@ def degraded(target, text, scale):
     return Degradation(text)(target, scale, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize(("scale", "floor"), [(4, 30.45), (2, 35.35)])
+@pytest.mark.parametrize(("scale", "floor"), [(4, 30.52), (2, 35.41)])
 def test_the_small_edsrs_on_scikit_images_photos(scale, floor):
-    restorer = wrap(f"tiny-edsr-x{scale}")
+    restorer = wrap(f"tiny-edsr-x{scale}", precision="fp32")
     photos = skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.coffee()
     targets = [as_picture(photo[:288, :400]).colour for photo in photos]
     assert fmean(psnr(restorer(degraded(t, "bicubic", scale)), t) for t in targets) >= floor

@@ -19,6 +19,7 @@ CHANNELS = {"edsr_large": 256, "liif": 256, "restormer": 96, "color": 180, "ligh
 """Of the features, by the first of these that is in the case's name."""
 
 
+@pytest.mark.filterwarnings("ignore:.*does not resemble")  # Random weights restore nothing.
 @pytest.mark.parametrize("case", stand_ins.BACKBONES)
 def test_the_output_and_the_features_are_the_authors(parity, device, case):
     path, io, manifest = parity(case)

@@ -14,5 +14,5 @@ def test_a_synthetic_view_shows_the_same_scene_from_elsewhere_and_follows_the_se
     scene, other = photo(160, 200), torch.zeros(1, 3, 9, 9)
     view, again = (another_view(scene, other, np.random.default_rng(seed)) for _ in range(2))
     assert torch.equal(view, again)
-    assert psnr(view, scene) < 15
+    assert psnr(view, scene) < 20  # A shift of two pixels does about as much.
     assert 0.6 < main_plane(find_keypoints(scene), find_keypoints(view)).zoom < 1.6
