@@ -43,12 +43,15 @@ def pad_to(image: Tensor, size: Size) -> Tensor:
     return F.pad(image, (0, size[1] - image.shape[3], 0, size[0] - image.shape[2]), "replicate")
 
 
-def mirror_to(image: Tensor, size: Size) -> Tensor:
-    """Extend the bottom and right with mirror images, each of which repeats the edge pixel."""
-    for axis, length in enumerate(size, 2):
-        period = 2 * image.shape[axis]
-        phase = torch.arange(length, device=image.device) % period
-        image = image.index_select(axis, torch.minimum(phase, period - 1 - phase))
+def mirror_to(image: Tensor, size: Size, corner: tuple[int, int] = (0, 0)) -> Tensor:
+    """`size` pixels from the top left `corner` on. Mirror images, edge included, lie all round."""
+    for axis, start, wanted in zip((2, 3), corner, size, strict=True):
+        length = image.shape[axis]
+        if 0 <= start <= length - wanted:
+            image = image.narrow(axis, start, wanted)
+        else:
+            phase = torch.arange(start, start + wanted, device=image.device) % (2 * length)
+            image = image.index_select(axis, phase.minimum(2 * length - 1 - phase))
     return image
 
 

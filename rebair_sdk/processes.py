@@ -13,6 +13,7 @@ from torch import Tensor
 from torch import distributed as dist
 
 from rebair_sdk.errors import RebairError
+from rebair_sdk.precision import default_device
 
 T = TypeVar("T")
 
@@ -87,7 +88,7 @@ def join_processes(device: str = "auto") -> Iterator[Processes]:
         return
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
     local_count = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    on_gpus = device != "cpu" and torch.cuda.is_available()
+    on_gpus = device.startswith("cuda") or (device == "auto" and default_device().type == "cuda")
     if on_gpus:
         if device not in ("auto", "cuda") or local_count > torch.cuda.device_count():
             raise RebairError(

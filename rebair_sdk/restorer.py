@@ -17,7 +17,7 @@ from rebair_sdk.images.plain import Plain
 from rebair_sdk.matching.matcher import Matcher
 from rebair_sdk.network import Network
 from rebair_sdk.network_runner import NetworkRunner
-from rebair_sdk.photos import Look, Photo
+from rebair_sdk.photos import BasePhoto, Look
 from rebair_sdk.pipeline import Outcome, Pipeline, unrefined
 from rebair_sdk.pixels import Size, scaled, size_of, to_rgb
 from rebair_sdk.precision import DTYPES, Precision, computing_in, fastest_precision
@@ -215,7 +215,7 @@ class Restorer(nn.Module):
     def _scale(self, scale: float | None) -> float:
         return self.backbone.scale if scale is None else checked_scale(scale, _SMALLEST_SCALE)
 
-    def _adapted(self, image: Tensor, photos: Sequence[Photo]) -> Backbone:
+    def _adapted(self, image: Tensor, photos: Sequence[BasePhoto]) -> Backbone:
         if not self.adaptation:
             return self.backbone
         with torch.inference_mode(False), torch.enable_grad(), computing_in("fp32", self.device):
@@ -230,7 +230,7 @@ class Restorer(nn.Module):
         self,
         backbone: Backbone,
         images: Tensor,
-        photos: Sequence[Sequence[Photo]],
+        photos: Sequence[Sequence[BasePhoto]],
         size: Size,
         strength: float,
         profile: bytes | None = None,
@@ -243,14 +243,14 @@ class Restorer(nn.Module):
         return pipeline.run(self._runner, photos, strength, keeps_usage)
 
 
-def _photos(references: References, batch: int) -> list[list[Photo]]:
+def _photos(references: References, batch: int) -> list[list[BasePhoto]]:
     return [[photo for _, photo in own] for own in for_each_image(references, batch)]
 
 
 class _OnDemand(Sequence[Tensor]):
     """References as tensors, which are too large to hold all at once."""
 
-    def __init__(self, photos: Sequence[Photo], device: torch.device) -> None:
+    def __init__(self, photos: Sequence[BasePhoto], device: torch.device) -> None:
         self._photos, self._device = sorted(photos, key=lambda photo: photo.order), device
 
     def __len__(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from rebair_sdk.matching.batch import ReferenceBatch
 from rebair_sdk.matching.geometry import Homography, map_points, resizing, translation
 from rebair_sdk.matching.planes import Location
-from rebair_sdk.photos import Look, Photo
+from rebair_sdk.photos import BasePhoto, Look
 from rebair_sdk.pixels import Size, size_of
 from rebair_sdk.tiling import Region
 
@@ -25,7 +25,7 @@ _SIZE_MULTIPLE = 64
 class Placement(NamedTuple):
     """The part of a photo that a tile is to be matched in."""
 
-    photo: Photo
+    photo: BasePhoto
     level: float
     """Its area is halved this many times."""
     window: Region | None
@@ -39,7 +39,7 @@ class Placement(NamedTuple):
         return math.prod((self.window or self.photo).size) / 2**self.level
 
 
-def place(photo: Photo, location: Location, tile: Region, is_part: bool) -> Placement | None:
+def place(photo: BasePhoto, location: Location, tile: Region, is_part: bool) -> Placement | None:
     """At about the image's own scale if it is larger. None if the tile lies off the photo."""
     # In steps of a half, so that one view serves many images.
     level = round(4 * math.log2(location.zoom / _ZOOM)) / 2 if location.zoom > _MOST_ZOOM else 0
@@ -53,7 +53,7 @@ def place(photo: Photo, location: Location, tile: Region, is_part: bool) -> Plac
     return Placement(photo, level, window, homography, True)
 
 
-def place_by_guess(photo: Photo, location: Location, size: Size) -> Placement:
+def place_by_guess(photo: BasePhoto, location: Location, size: Size) -> Placement:
     """All of a photo whose place is not known, for a whole image of `size`."""
     level = _level_for(photo.size, np.clip(math.prod(size), *_SEARCHED_PIXELS))
     return Placement(photo, level, None, location.homography, False)

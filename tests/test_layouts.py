@@ -13,7 +13,7 @@ from rebair_sdk.evaluation.cases import make_case
 from rebair_sdk.images import Picture
 from rebair_sdk.layouts import LAYOUTS, read_scenes
 from rebair_sdk.pixels import size_of
-from rebair_sdk.training.batches import make_batches
+from rebair_sdk.training.batches import make_batch
 from rebair_sdk.training.dataset import Pool
 from rebair_sdk.training.tasks import load_tasks
 
@@ -74,7 +74,7 @@ def test_lmr_is_cut_about_its_centres(tmp_path):
     tasks, scenes = load_tasks(restorer, config, []), read_scenes(published.lmr_train(tmp_path))
     with ThreadPoolExecutor() as readers:
         loaded = Pool(scenes, tasks[0], config, readers).after(0)
-    batch = next(make_batches(loaded, tasks, config, 0, [range(2)]))
+    batch = make_batch(loaded, tasks, config, 0, range(2))
     assert batch.references.owners.tolist() == [0] * 5 + [1] * 5
     due = published.WHOLE[..., 36:84, 66:114]
     flips = [x.flip(axes) for x in (due, due.mT) for axes in ([], [2], [3], [2, 3])]

@@ -2,14 +2,13 @@
 
 import json
 import runpy
-import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
 import published
-from helpers import parity_case
+import stand_ins
 from rebair_sdk import AddonConfig, TrainConfig, layouts
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.scenes import Protocol
@@ -77,13 +76,11 @@ def test_a_table_is_trained_and_printed(table, arguments, capsys):
 
 
 @pytest.mark.usefixtures("alexnet_stand_in", "_small_canvas")
-def test_the_published_matchers_are_the_default(
-    arguments, shared, torch_home, tmp_path, monkeypatch
-):
+def test_the_published_matchers_are_the_default(arguments, torch_home, tmp_path, monkeypatch):
     (torch_home / "hub/rebair").mkdir()
     files = {"ccn": "feature_extraction.pth", "pdcnet_plus": "PDCNet_plus_megadepth.pth.tar"}
     for case, name in files.items():
-        shutil.move(parity_case(shared, case, tmp_path)[0], torch_home / "hub/rebair" / name)
+        stand_ins.save_checkpoint(case, torch_home / "hub/rebair" / name)
     monkeypatch.setitem(PAPER["TABLES"], 5, PAPER["TABLES"][5][:1])
     PAPER["main"](list(map(str, [5, *arguments, "--steps", 1, "-o", tmp_path])))
     saved = json.loads((tmp_path / "swinir-large-features/config.json").read_text())

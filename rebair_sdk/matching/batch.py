@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.matching.geometry import Homography
-from rebair_sdk.ops import pixel_grid, project
+from rebair_sdk.ops import pixel_grid, project, to_device
 from rebair_sdk.pixels import pad_to, round_up, size_of
 
 CELL = 4
@@ -47,7 +47,7 @@ class ReferenceBatch(NamedTuple):
         ]
         # One transfer for all three.
         table = np.column_stack([np.reshape(homographies, (-1, 9)), sizes[:, ::-1], owners])
-        sent = torch.from_numpy(table.astype(np.float32)).to(padded[0].device, non_blocking=True)
+        sent = to_device(table, padded[0].device)
         return cls(torch.cat(padded), sent[:, :9].view(-1, 3, 3), sent[:, 9:11], sent[:, 11].long())
 
     def unpadded(self) -> list[Tensor]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rebair_sdk.matching.geometry import Homography, map_points
-from rebair_sdk.matching.keypoints import Keypoints, Pairs, pair_up
+from rebair_sdk.matching.keypoints import Pairs
 
 KEYPOINT_TOLERANCE = 2
 """How far a true pair may be off its plane, in pixels of the copy in which it was found."""
@@ -43,12 +43,6 @@ class Location:
     """From the image to the reference."""
     zoom: float
     """Reference pixels for each image pixel, where the two were found to agree."""
-
-
-def main_plane(image: Keypoints, reference: Keypoints) -> Location | None:
-    """None if the two share too few keypoints."""
-    planes = fit_planes(pair_up(image, reference), KEYPOINT_TOLERANCE * image.precision)
-    return next((location for location, _ in planes), None)
 
 
 def _fit_homography(pairs: Pairs, tolerance: float) -> Location | None:

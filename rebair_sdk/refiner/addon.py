@@ -123,7 +123,6 @@ def _earlier_matches(find_matches: FindMatches, index: int, against: Tensor) -> 
 
 def _start(matched: MatchedReferences, last: Alignment | None) -> Alignment:
     """A matcher's flow, and the last stage's where the matcher has no confidence."""
-    assert matched.points is not None
     flow = matched.references.cell_flow(matched.points, STRIDE)
     if last is None:
         return Alignment(flow)

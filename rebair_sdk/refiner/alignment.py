@@ -17,21 +17,12 @@ from rebair_sdk.refiner.draft import Draft, MatchedReferences
 _CONTEXT = 32
 
 
-def warp_pixels(matched: MatchedReferences, config: StageConfig) -> Tensor:
-    """R x 3 x H x W: the references as a stage that warps pixels sees them."""
-    references, points = matched.references, matched.points
-    if points is None:
-        return references.pixels
-    return (sample_lanczos if config.alignment == "bands" else sample)(references.pixels, points)
-
-
 def _used_parts(matched: MatchedReferences, multiple: int) -> Iterator[tuple[Tensor, Tensor]]:
     """The box of each reference that is pointed at, and the points within it.
 
     Features of whole references could cost many times what the image's do.
     """
     references, points = matched.references, matched.points
-    assert points is not None
     if matched.cut:
         yield pad_to(references.pixels, round_up(size_of(references.pixels), multiple)), points
         return
@@ -115,7 +106,8 @@ class PixelAlignment(nn.Module):
     def forward(self, matched: MatchedReferences, draft: Draft) -> Aligned:
         restored, enlarged = map(matched.references.for_each, (draft.restored, draft.enlarged))
         own = evidence.DraftBands(restored, enlarged, cell_size(float(draft.scale[0])))
-        warped = warp_pixels(matched, self.config)
+        warp = sample_lanczos if self.widely else sample
+        warped = warp(matched.references.pixels, matched.points)
         found = evidence.compare(own, warped, matched.confidence, self.widely)
         levels = self.pyramid(self.read(fold([found.planes], self.config.fold)))
         return Aligned(levels, found.change, found.coarse_changes)

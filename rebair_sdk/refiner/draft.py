@@ -57,8 +57,8 @@ class Draft(NamedTuple):
 
 class MatchedReferences(NamedTuple):
     references: ReferenceBatch
-    points: Tensor | None
-    """R x 2 x H x W: where each pixel lies in each reference. None once they have been warped."""
+    points: Tensor
+    """R x 2 x H x W: where each pixel lies in each reference."""
     confidence: Tensor
     """R x 1 x H x W in 0..1."""
     cut: bool = False

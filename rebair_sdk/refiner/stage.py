@@ -117,10 +117,7 @@ class Stage(nn.Module):
 
 def _padded(matched: MatchedReferences, size: Size) -> MatchedReferences:
     references, points, confidence, cut = matched
-    if points is None:
-        references = references._replace(pixels=pad_to(references.pixels, size))
-    points = None if points is None else pad_to(points, size)
-    return MatchedReferences(references, points, pad_to(confidence, size), cut)
+    return MatchedReferences(references, pad_to(points, size), pad_to(confidence, size), cut)
 
 
 def _mixed_coarse_changes(

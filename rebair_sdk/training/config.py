@@ -81,12 +81,10 @@ class TrainConfig(Config):
     @classmethod
     def from_toml(cls, path: PathLike) -> Self:
         """A file, or the name of a config in the package."""
-        names = {file.stem: file for file in NAMED.glob("*.toml")}
+        names = {file.stem: file for file in sorted(NAMED.glob("*.toml"))}
         if not as_path(path).is_file() and not as_path(path).suffix:
             if str(path) not in names:
-                raise RebairError(
-                    f"The config '{path}' is neither a file nor one of {', '.join(sorted(names))}."
-                )
+                raise RebairError(f"The config '{path}' is no file, nor one of {', '.join(names)}.")
             path = names[str(path)]
         path = existing_file(path, "config")
         try:

@@ -6,19 +6,20 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
 
-from rebair_sdk import addon_files
+from rebair_sdk.addon_files import describe, read_addon, read_manifest
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike, as_path, sole_use
 from rebair_sdk.layouts import check_one_damage, read_scenes
 from rebair_sdk.processes import ALONE, Processes
 from rebair_sdk.restorer import Restorer
-from rebair_sdk.training.batches import make_batches
+from rebair_sdk.training.batches import make_batch
 from rebair_sdk.training.board import Board
 from rebair_sdk.training.checkpoint import Checkpoint
 from rebair_sdk.training.config import TrainConfig
@@ -70,8 +71,7 @@ def train(
             progress = run.optimize(stack, progress, on_progress)
         else:
             # The checkpoint's weights are not those that were saved if the run fell back.
-            manifest = processes.from_leader(lambda: addon_files.read_manifest(output))
-            saved = processes.from_leader(lambda: addon_files.read_addon(output, manifest))
+            saved = processes.from_leader(lambda: read_addon(output, read_manifest(output)))
             run.addon.load_state_dict(saved.state_dict())
         processes.wait()
     return progress
@@ -94,9 +94,8 @@ class _Run:
             raise RebairError("The config describes another add-on than the one being trained.")
         self.restorer, self.addon, self.output = restorer, restorer.addon, output
         self.processes, self.tasks = processes, load_tasks(restorer, config, also)
-        self.scenes = [
-            s for f in folders for s in read_scenes(f, config.layout, self.tasks[0].scale)
-        ]
+        scale = self.tasks[0].scale
+        self.scenes = [scene for f in folders for scene in read_scenes(f, config.layout, scale)]
         check_one_damage(self.scenes, config.degradation)
         for task in self.tasks:
             if not (task.takes_pairs and all(scene.damaged for scene in self.scenes)):
@@ -127,22 +126,19 @@ class _Run:
         readers = ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_READERS))
         stack.callback(readers.shutdown, cancel_futures=True)
         pool = Pool(training, task, config, readers)
-        pool.after(
-            self.step * self.crops, lambda *counts: on_progress(Progress("reading", *counts))
-        )
-        validation = Validation(held_out, task, config.longest_side, processes)
-        shipped = wrap(
-            task.backbone.spec, precision=self.restorer.asked_precision, device=self.restorer.device
-        )
+        pool.after(self.step * self.crops, lambda *n: on_progress(Progress("reading", *n)))
+        validation, own = Validation(held_out, task, config.longest_side, processes), self.restorer
+        shipped = wrap(task.backbone.spec, precision=own.asked_precision, device=own.device)
         shipped_gains = validation.gains(shipped)
         progress = replace(progress, shipped_gain=fmean(shipped_gains), scenes=words)
 
         size = self.crops // processes.count // config.accumulate
-        parts = processes.share([range(n, n + size) for n in range(0, self.crops, size)])
         saved_at, stop = time.monotonic(), stack.enter_context(stop_requests())
         while True:
-            lesson, scenes = self.schedule[self.step], pool.after(self.step * self.crops)
-            self.learner.learn(make_batches(scenes, self.tasks, config, self.step, parts), lesson)
+            lesson, first = self.schedule[self.step], self.step * self.crops
+            make = partial(make_batch, pool.after(first), self.tasks, config, self.step)
+            starts = processes.share(range(first, first + self.crops, size))
+            self.learner.learn((make(range(n, n + size)) for n in starts), lesson)
             self.step += 1
             progress = replace(progress, done=self.step, learning_rate=lesson.rate)
             finished = self.step == config.steps
@@ -152,10 +148,8 @@ class _Run:
                 if board:
                     board.add_step(progress)
             if finished or self.step % config.validate_every == 0:
-                gains = validation.gains(self.restorer)
-                progress = replace(
-                    progress, gain=fmean(gains), is_better=is_better(gains, shipped_gains)
-                )
+                better = is_better(gains := validation.gains(own), shipped_gains)
+                progress = replace(progress, gain=fmean(gains), is_better=better)
                 if board:
                     board.add_validation(progress, validation.pictures)
             on_progress(progress)
@@ -194,13 +188,12 @@ class _Run:
 
     def _identity(self, began: dict[str, Any]) -> dict[str, Any]:
         restorer, scenes = self.restorer, self.scenes
-        manifest = addon_files.describe(self.addon, restorer.backbone, restorer.matcher_names)
+        manifest = describe(self.addon, restorer.backbone, restorer.matcher_names)
         others = [[*task.describe(), task.weight] for task in self.tasks if not task.takes_pairs]
         by_name = sum(len(scene.files) for scene in scenes) > self.config.pool_size
-        if began:
-            by_name = began.get(
-                "photos by name", began.get("live_matching") or bool(scenes[0].centres)
-            )
+        if began:  # Format 1 knew them by name where it matched them live.
+            was_live = began.get("live_matching") or bool(scenes[0].centres)
+            by_name = began.get("photos by name", was_live)
         return {
             "backbone": [*others, manifest.backbone.weights],
             "add-on": manifest.model_dump(mode="json", include={"addon", "feature_channels"}),

@@ -9,7 +9,8 @@ from numpy.random import Generator
 from torch import Tensor
 
 from rebair_sdk.matching.geometry import Homography, map_points, resizing, translation
-from rebair_sdk.pixels import size_of
+from rebair_sdk.pixels import mirror_to, size_of
+from rebair_sdk.scenes import Scene
 from rebair_sdk.synthetic_views import distortion, placing_error
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.dataset import LoadedScene
@@ -17,7 +18,7 @@ from rebair_sdk.training.tasks import LoadedTask
 
 _ZOOMS, _ZOOM_ODDS = np.array([1, 0.8, 0.64, 0.5]), np.array([0.55, 0.2, 0.15, 0.1])
 _REFERENCE_COUNTS = (1, 3, 1, 2, 1, 5, 1, 2)
-"""By an example's place in the step, so that all steps have one shape."""
+"""Examples take them in turn, so that batches come in few shapes."""
 _ODDS_OF_A_SCENE, _SYNTHETIC_SHARES = (0.15, 0.5, 1), (0.7, 0.2, 0.2)
 """For a photo with no view that overlaps it, with fewer than are wanted, and with enough."""
 _TRIES_FOR_ANOTHER_SCENE = 20
@@ -30,6 +31,9 @@ class Window(NamedTuple):
     top: int
     left: int
     side: int
+
+    def pixels(self) -> Tensor:
+        return mirror_to(self.photo, (self.side, self.side), (self.top, self.left))
 
     def from_photo(self, side: int) -> Homography:
         return resizing((self.side,) * 2, (side,) * 2) @ translation(-self.left, -self.top)
@@ -51,6 +55,10 @@ class Example(NamedTuple):
     references: list[Reference]
 
 
+def _are_unrelated(first: Scene, second: Scene) -> bool:
+    return first.name != second.name and set(first.photos).isdisjoint(second.photos)
+
+
 class Sampler:
     def __init__(
         self, scenes: Sequence[LoadedScene], task: LoadedTask, config: TrainConfig
@@ -63,7 +71,6 @@ class Sampler:
         self.side = self.crop + 2 * self.margin
 
     def draw(self, number: int, random: Generator) -> Example:
-        """The example at this place in a step."""
         config, count = self._config, self._config.max_references
         if config.spoil_references:
             count = min(_REFERENCE_COUNTS[number % len(_REFERENCE_COUNTS)], count)
@@ -88,11 +95,7 @@ class Sampler:
         ]
         for _ in range(_TRIES_FOR_ANOTHER_SCENE):
             other = self._scenes[int(random.integers(len(self._scenes)))]
-            scene = other.scene
-            if (
-                differs := scene.name != loaded.scene.name
-                and scene.photos[0] not in loaded.scene.photos
-            ):
+            if differs := _are_unrelated(loaded.scene, other.scene):
                 break
         centre = random.random(2) * size_of(other.photos[0])[::-1]
         window = self._window(other.photos[0], centre, 1)
@@ -111,14 +114,12 @@ class Sampler:
             centre = random.choice(anchors) + random.uniform(-0.4, 0.4, 2) * self.crop
         if loaded.damaged is None or not task.takes_pairs:
             odds = _ZOOM_ODDS * ((_ZOOMS == 1) | (size.min() * _ZOOMS >= self.side))
-            return self._window(
-                photo, centre, random.choice(_ZOOMS, p=odds / odds.sum()), self.margin
-            ), None
+            zoom = random.choice(_ZOOMS, p=odds / odds.sum())
+            return self._window(photo, centre, zoom, self.margin), None
         _, top, left, side = self._window(photo, centre, 1, self.margin)
         place = top // task.grid * task.grid, left // task.grid * task.grid, side
-        return Window(photo, *place), Window(
-            loaded.damaged, *(round(n / task.scale) for n in place)
-        )
+        in_input = (round(n / task.scale) for n in place)
+        return Window(photo, *place), Window(loaded.damaged, *in_input)
 
     def _real(
         self, loaded: LoadedScene, own: int, view: int, target: Window, random: Generator

@@ -32,6 +32,7 @@ _SAMPLE_SCENES = [
 class _Case(NamedTuple):
     image: Tensor
     references: list[Tensor]
+    restored: Tensor
     target: Tensor
 
 
@@ -75,9 +76,8 @@ class Validation:
     def gains(self, restorer: Restorer) -> list[float]:
         """In dB over the backbone, for each scene."""
         gains, self.pictures = [], []
-        for image, references, target in self._cases:
+        for image, references, bare, target in self._cases:
             size = size_of(target)
-            bare = restorer.backbone.at_size(image, size)
             result = restorer(image, references, size[0] / image.shape[2])
             gains.append(psnr(result, target) - psnr(bare, target))
             if len(self.pictures) < _MOST_PICTURES:
@@ -87,6 +87,7 @@ class Validation:
         return [gain for share in self._processes.gather(gains) for gain in share]
 
 
+@torch.no_grad()
 def _case(scene: Scene, task: LoadedTask, longest_side: int) -> _Case:
     longest_side = min(longest_side, _SAMPLE_SIDE) if scene in _SAMPLE_SCENES else longest_side
     loaded, channels = read_scene(scene, task, longest_side), task.backbone.spec.channels
@@ -103,4 +104,4 @@ def _case(scene: Scene, task: LoadedTask, longest_side: int) -> _Case:
         homography = synthetic_views.distortion(size_of(photo), 0.05, 5, random.generators[0])
         view, _ = synthetic_views.render(layers, homography[None], photo[:, :2, :1, :1], random)
         references = [view.clamp(0, 1)]
-    return _Case(image, references, target)
+    return _Case(image, references, task.backbone.at_size(image, size_of(target)), target)

@@ -4,8 +4,8 @@ import torch
 
 from rebair_sdk import RebairError, Region, load_matcher, pixel_grid, project, registry, sample
 from rebair_sdk.matching.geometry import translation
-from rebair_sdk.matching.keypoints import find_keypoints
-from rebair_sdk.matching.planes import main_plane
+from rebair_sdk.matching.keypoints import find_keypoints, pair_up
+from rebair_sdk.matching.planes import fit_planes
 from rebair_sdk.testing import check_matcher, photo
 
 # These need weights that are not shipped, and stand-ins match nothing. Their own tests cover them.
@@ -58,3 +58,8 @@ def test_bad_requests_are_explained():
         load_matcher("flow")(photo(20, 20), photo(20, 20), region=Region(10, 10, 30, 15))
     with pytest.raises(RebairError, match=r"Wrong options.*colour"):
         load_matcher("flow", colour="red")
+
+
+def main_plane(image, reference):
+    planes = fit_planes(pair_up(image, reference), 2 * image.precision)
+    return next((location for location, _ in planes), None)

@@ -18,7 +18,7 @@ from rebair_sdk.refiner.aligner import Alignment
 from rebair_sdk.scenes import Scene, find_scenes
 from rebair_sdk.testing import photo
 from rebair_sdk.training import dataset
-from rebair_sdk.training.batches import make_batches
+from rebair_sdk.training.batches import make_batch
 from rebair_sdk.training.learner import Learner
 from rebair_sdk.training.losses import alignment_loss, image_loss
 from rebair_sdk.training.schedule import Lesson
@@ -33,7 +33,7 @@ def batch_maker(folder, restorer=RESTORER, **fields):
     tasks = load_tasks(restorer, config, [])
     with ThreadPoolExecutor() as readers:
         loaded = dataset.Pool(find_scenes(folder), tasks[0], config, readers).after(0)
-    return lambda step, part=range(8): next(make_batches(loaded, tasks, config, step, [part]))
+    return lambda step, part=range(8): make_batch(loaded, tasks, config, step, part)
 
 
 def points_of(batch, flow=None):
