@@ -1,55 +1,65 @@
-"""Two short runs on $REBAIR_DATA/data/train, each scored on data/eval, which neither has seen.
+"""What a step of fine-tuning costs, behind tiny-edsr-x4 with feature paths, on $REBAIR_DATA.
 
-torchrun --nproc-per-node 2 benchmarks/training.py features RUN
-torchrun --nproc-per-node 2 benchmarks/training.py small RUN
-
-The first gives the shipped add-on feature paths. The second trains the preset `small` from nothing.
+python benchmarks/training.py [BATCH_SIZE CROP MAX_REFERENCES]
 """
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from common import DATA
+from common import TRAINING_FOLDERS
 
-from rebair_sdk import (
-    AddonConfig,
-    Processes,
-    Progress,
-    TrainConfig,
-    evaluate,
-    join_processes,
-    train,
-    wrap,
-)
+from rebair_sdk import TrainConfig, wrap
+from rebair_sdk.processes import ALONE
+from rebair_sdk.scenes import find_scenes
+from rebair_sdk.training.batches import Batch, make_batch
+from rebair_sdk.training.dataset import Pool
+from rebair_sdk.training.learner import Learner
+from rebair_sdk.training.schedule import Schedule
+from rebair_sdk.training.tasks import load_tasks
 
-BACKBONE = "tiny-edsr-x4"
-FEATURES = TrainConfig.from_toml(Path(__file__).parents[1] / "configs/features.toml")
-SMALL = TrainConfig(
-    steps=300, batch_size=4, crop=48, max_references=2, longest_side=400, validation_share=0.06
-)
-RUNS = {"features": ("auto", FEATURES), "small": (AddonConfig(preset="small"), SMALL)}
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from device_work import DeviceWork
+
+WARM_UP, SECONDS = 2, 20
 
 
-def measure(name: str, run: Path, processes: Processes) -> None:
-    def say(text: str) -> None:
-        if processes.leads:
-            print(f"{time.perf_counter() - start:.0f} s: {text}", flush=True)
+def now() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
-    def note(progress: Progress) -> None:
-        if progress.phase == "training" and progress.done in (1, progress.total // 2):
-            say(str(progress))
 
-    addon, config = RUNS[name]
-    torch.manual_seed(config.seed)
-    restorer, start = wrap(BACKBONE, addon=addon, split="features"), time.perf_counter()
-    say(str(train(restorer, DATA / "train", run, config, on_progress=note, processes=processes)))
-    for scored in [run, addon] if addon == "auto" else [run]:
-        report = evaluate(wrap(BACKBONE, addon=scored), DATA / "eval", processes=processes)
-        say(f"{scored} gains {report.mean.gain:+.3f} dB")
+def batch_at(step: int) -> Batch:
+    return make_batch(loaded, tasks, config, step, range(step * size, (step + 1) * size))
 
 
 if __name__ == "__main__":
-    with join_processes() as joined:
-        measure(sys.argv[1], Path(sys.argv[2]), joined)
+    given = dict(
+        zip(("batch_size", "crop", "max_references"), map(int, sys.argv[1:]), strict=False)
+    )
+    restorer = wrap("tiny-edsr-x4", split="features")
+    config = TrainConfig(**given).completed(restorer, {}, ALONE)
+    tasks, size = load_tasks(restorer, config, []), config.batch_size
+    scenes = [scene for folder in TRAINING_FOLDERS for scene in find_scenes(folder)[::5]]
+    with ThreadPoolExecutor() as readers:
+        loaded = Pool(scenes, tasks[0], config, readers).after(0)
+    learner, lesson = Learner(restorer.network, config, ALONE, False), Schedule(config, 2)[0]
+
+    times: list[tuple[float, float]] = []
+    while sum(map(sum, times[WARM_UP:])) < SECONDS:
+        start, batch, made = now(), batch_at(len(times)), now()
+        learner.learn([batch], lesson)
+        times.append((made - start, now() - made))
+    making, learning = torch.tensor(times[WARM_UP:]).mean(0).tolist()
+    with DeviceWork() as for_batch:
+        batch = batch_at(0)
+    with DeviceWork() as for_update:
+        learner.learn([batch], lesson)
+    print(
+        f"{size} crops of {config.crop} pixels, {len(batch.flow)} references, {restorer.device}: "
+        f"{making + learning:.3f} s a step, {making / (making + learning):.0%} of it for the batch; "
+        f"{for_batch.calls} + {for_update.calls} torch calls"
+    )

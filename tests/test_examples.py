@@ -24,4 +24,5 @@ def test_wrap_your_model(figures):
 
 
 def test_train_addon(figures, scenes, tmp_path):
-    assert figures("train_addon.py", scenes, tmp_path, 15)[0] > 0.2
+    tuned, shipped = figures("train_addon.py", scenes, tmp_path, 15)
+    assert tuned > shipped + 0.05

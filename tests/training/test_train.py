@@ -123,9 +123,8 @@ def test_the_shipped_addon_trains_further_aligner_included(scenes, tmp_path, dev
     config = quick(steps=3, phases=phases, batch_size=2, fall_back=False)
     assert train(restorer, scenes, tmp_path, config).gain > 4
     same = [name for name, w in restorer.state_dict().items() if torch.equal(w, before[name])]
-    # A block whose units are all off for these few crops gets no gradient.
-    assert len(same) <= 1
-    assert not any("aligner" in name for name in same)
+    # The units of two shipped blocks are always off, so their biases get no gradient.
+    assert set(same) <= {f"addon.stages.1.fuse.deeper.before.{n}.first.bias" for n in (0, 1)}
     assert wrap("tiny-edsr-x4", addon=tmp_path).matcher_names == ("coarse", None)
 
 
