@@ -60,6 +60,6 @@ if __name__ == "__main__":
         learner.learn([batch], lesson)
     print(
         f"{size} crops of {config.crop} pixels, {len(batch.flow)} references, {restorer.device}: "
-        f"{making + learning:.3f} s a step, {making / (making + learning):.0%} of it for the batch; "
+        f"{making + learning:.3f} s a step, {making / (making + learning):.0%} for the batch; "
         f"{for_batch.calls} + {for_update.calls} torch calls"
     )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rebair_sdk.matching.geometry import Points, map_points
 from rebair_sdk.matching.localization import Overlay
+from rebair_sdk.photos import BasePhoto
 from rebair_sdk.pixels import Size
 from rebair_sdk.tiling import Region, tiles
 
@@ -34,12 +35,12 @@ _PARALLAX = 0.1
 """Of the reference's size: how far outside its homography it may still show the image."""
 
 
-def most_useful(overlays: Sequence[Overlay], part: Region) -> list[int]:
+def most_useful(overlays: Sequence[Overlay[BasePhoto]], part: Region) -> list[int]:
     """Their indices, in order."""
     return sorted(_choose(np.array([_merit(overlay, part) for overlay in overlays])))
 
 
-def side_that_serves(overlays: Sequence[Overlay], size: Size, side: int) -> int:
+def side_that_serves(overlays: Sequence[Overlay[BasePhoto]], size: Size, side: int) -> int:
     """`side`, halved until no tile has to leave out a close-up that it needs."""
 
     def serves(part: Region) -> bool:
@@ -55,14 +56,14 @@ def side_that_serves(overlays: Sequence[Overlay], size: Size, side: int) -> int:
     return side
 
 
-def _shows(overlay: Overlay, points: Points) -> NDArray[np.bool_]:
+def _shows(overlay: Overlay[BasePhoto], points: Points) -> NDArray[np.bool_]:
     """Which points of the image the photo may show."""
     size = overlay.photo.size
     reach = Region(0, 0, *size).grown(round(_PARALLAX * min(size)))
     return reach.holds(map_points(overlay.location.homography, points))
 
 
-def _merit(overlay: Overlay, part: Region) -> NDArray[np.floating[Any]]:
+def _merit(overlay: Overlay[BasePhoto], part: Region) -> NDArray[np.floating[Any]]:
     """At spots all over a part of the image: the share of the points sought there that were found.
 
     It is less for a photo with fewer pixels than the result, and least for one without a place.

@@ -12,7 +12,7 @@ from rebair_sdk.matching.localization import Overlay
 from rebair_sdk.matching.matcher import Matcher, PairBatch
 from rebair_sdk.matching.planes import Location
 from rebair_sdk.ops import WIDE, blur, pixel_grid
-from rebair_sdk.photos import Look
+from rebair_sdk.photos import BasePhoto, Look
 from rebair_sdk.pixels import Size, resize, scaled, size_of, to_grey, to_rgb
 from rebair_sdk.tiling import Region
 from rebair_sdk.views import Placement, place, stack_views
@@ -35,7 +35,7 @@ _LEAST_CONTRAST = 0.002
 
 @torch.no_grad()
 def match_coarsely(
-    matcher: Matcher, restored: Tensor, overlays: Sequence[Overlay], look: Look
+    matcher: Matcher, restored: Tensor, overlays: Sequence[Overlay[BasePhoto]], look: Look
 ) -> None:
     """Add dense matches to the overlays of a large 1 x C x H x W image, to place its tiles by.
 
@@ -68,7 +68,9 @@ def match_coarsely(
             overlay.matches = np.concatenate([overlay.matches, matches])
 
 
-def _place_small(overlay: Overlay, to_image: Homography, small: Size) -> Placement | None:
+def _place_small(
+    overlay: Overlay[BasePhoto], to_image: Homography, small: Size
+) -> Placement | None:
     location = Location(
         overlay.location.homography @ to_image, overlay.location.zoom * to_image[0, 0]
     )

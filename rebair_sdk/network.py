@@ -11,7 +11,7 @@ from rebair_sdk.matching.batch import ReferenceBatch
 from rebair_sdk.matching.matcher import Match, Matcher, PairBatch
 from rebair_sdk.precision import Precision
 from rebair_sdk.refiner.addon import Addon
-from rebair_sdk.refiner.draft import Draft, FeatureTap, MatchedReferences
+from rebair_sdk.refiner.draft import Draft, FeaturePaths, MatchedReferences
 
 Quality = Literal["best", "fast"]
 
@@ -72,7 +72,7 @@ class Network(nn.Module):
         sizes: Tensor,
         owners: Tensor,
         *,
-        tap: FeatureTap | None = None,
+        tap: FeaturePaths | None = None,
         precision: Precision | None = None,
         **hints: Any,
     ) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,6 @@
 
 import math
 import threading
-from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -14,8 +13,7 @@ from torch import Tensor
 from rebair_sdk.images import Picture
 from rebair_sdk.images.plain import Plain
 from rebair_sdk.images.profiles import converted
-from rebair_sdk.matching import thumbnails
-from rebair_sdk.matching.keypoints import Keypoints, find_keypoints
+from rebair_sdk.matching.searchable import Searchable, SearchableTensor
 from rebair_sdk.pixels import Size, resize, scaled, size_of, to_grey, to_rgb
 from rebair_sdk.shelf import Shelf
 from rebair_sdk.tiling import Region
@@ -59,8 +57,8 @@ class Album:
         return view
 
 
-class BasePhoto(ABC):
-    """Keeps what is made from its pixels. Subclasses say where those are held."""
+class BasePhoto(Searchable):
+    """Keeps the views that are made of it."""
 
     def __init__(
         self, size: Size, brightness: float, album: Album | None, profile: bytes | None = None
@@ -70,27 +68,6 @@ class BasePhoto(ABC):
         self.order = (size, brightness)
         """Sorted by this, references are summed alike whatever order they came in."""
         self._key = object()
-        self._thumbnail: Tensor | None = None
-        self._keypoints: Keypoints | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without the thumbnail, which may be on a GPU that a worker process must not touch."""
-        return {**vars(self), "_thumbnail": None}
-
-    @abstractmethod
-    def pixels(self, window: Region | None = None, device: torch.device | None = None) -> Tensor:
-        """Float32 1 x C x h x w in 0..1."""
-
-    def thumbnail(self, device: torch.device) -> Tensor:
-        """It is kept in fp16, since every reference has one."""
-        if self._thumbnail is None:
-            self._thumbnail = thumbnails.make(self.pixels(device=device)).half()
-        return self._thumbnail.to(device, torch.float32)
-
-    def keypoints(self, device: torch.device) -> Keypoints:
-        if self._keypoints is None:
-            self._keypoints = find_keypoints(self.pixels(device=device))
-        return self._keypoints
 
     def view(self, level: float, look: Look, window: Region | None = None) -> View:
         """With the area halved `level` times. Views of the whole photo are kept for a while."""
@@ -107,15 +84,10 @@ class BasePhoto(ABC):
         return self._album.view((self._key, level, look, torch.is_inference_mode_enabled()), make)
 
 
-class Photo(BasePhoto):
-    """A float 1 x C x h x w tensor in 0..1, which stays on its device."""
-
+class Photo(SearchableTensor, BasePhoto):
     def __init__(self, image: Tensor, album: Album | None = None, brightness: float = 0) -> None:
-        super().__init__(size_of(image), brightness, album)
-        self._image = image.detach()
-
-    def pixels(self, window: Region | None = None, device: torch.device | None = None) -> Tensor:
-        return (window.of(self._image) if window else self._image).to(device, torch.float32)
+        SearchableTensor.__init__(self, image)
+        BasePhoto.__init__(self, self.size, brightness, album)
 
 
 class ShelvedPhoto(BasePhoto):

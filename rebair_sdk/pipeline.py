@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from rebair_sdk.backbone_features import BackboneFeatures
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.spec import Encoding
 from rebair_sdk.checks import check_finite, is_finite
@@ -29,7 +30,6 @@ from rebair_sdk.pixels import (
 )
 from rebair_sdk.placement import PlacedTile, place_tiles
 from rebair_sdk.precision import computing_in
-from rebair_sdk.refiner.draft import FeatureTap
 from rebair_sdk.tiling import (
     Region,
     add_blended,
@@ -101,7 +101,7 @@ class Pipeline(NamedTuple):
 
     def place(
         self, restored: Tensor, photos: Sequence[Sequence[BasePhoto]], side: int | None = None
-    ) -> tuple[list[PlacedTile], list[list[Overlay]]]:
+    ) -> tuple[list[PlacedTile], list[list[Overlay[BasePhoto]]]]:
         """Tiles of about `side` at most, or whole images, with their references placed."""
         matcher, work = self.network.stage_matchers[0], []
         assert matcher
@@ -158,7 +158,7 @@ class Pipeline(NamedTuple):
             if self.network.addon.feature_channels:
                 is_all = len(chunk) == len(restored) and not hints["partial"]
                 known = encoding if is_all else None
-                hints["tap"] = FeatureTap(
+                hints["tap"] = BackboneFeatures(
                     self.backbone, known or self._encode(chunk), size_of(inputs[0])
                 )
             refined, shares = run_network(*inputs, **hints)

@@ -14,6 +14,7 @@ from rebair_sdk.matching.geometry import Homography, Points, map_points
 from rebair_sdk.matching.localization import Overlay
 from rebair_sdk.matching.planes import Location, plausible
 from rebair_sdk.matching.ransac import fit_homographies
+from rebair_sdk.photos import BasePhoto
 from rebair_sdk.pixels import Size
 from rebair_sdk.tiling import Region, Tile
 from rebair_sdk.views import Placement, place, place_by_guess
@@ -46,7 +47,7 @@ class PlacedTile(NamedTuple):
 class _Planes:
     """The planes of one reference on one tile."""
 
-    overlay: Overlay
+    overlay: Overlay[BasePhoto]
     points: Points
     """Those on the tile that have a match."""
     laid_over: Points
@@ -54,7 +55,7 @@ class _Planes:
     corrections: list[Homography] = field(default_factory=lambda: [np.eye(3)])
 
     @classmethod
-    def on(cls, region: Region, overlay: Overlay) -> "_Planes":
+    def on(cls, region: Region, overlay: Overlay[BasePhoto]) -> "_Planes":
         on_tile, back = region.holds(overlay.points), np.linalg.inv(overlay.location.homography)
         return cls(overlay, overlay.points[on_tile], map_points(back, overlay.matches[on_tile]))
 
@@ -89,7 +90,7 @@ class _Planes:
 
 
 def place_tiles(
-    work: Sequence[tuple[int, Tile]], overlays: Sequence[Sequence[Overlay]], size: Size
+    work: Sequence[tuple[int, Tile]], overlays: Sequence[Sequence[Overlay[BasePhoto]]], size: Size
 ) -> list[PlacedTile]:
     """For tiles of numbered images of `size`. One that no reference can help is left out."""
     whole, candidates = Region(0, 0, *size), []

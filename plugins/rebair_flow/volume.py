@@ -1,6 +1,7 @@
 """Comparing each cell of an image with the cells around it, in memory linear in their number."""
 
 import torch
+from einops import rearrange
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -51,15 +52,14 @@ class CostVolume:
         return F.pad(planes, (0, right, 0, down), "replicate") if down or right else planes
 
     def _by_block(self, planes: Tensor) -> Tensor:
-        """From R x C x h x w to blocks x cells x C."""
-        split = self._padded(planes).unflatten(3, (-1, self._block[1]))
-        split = split.unflatten(2, (-1, self._block[0])).permute(0, 2, 4, 3, 5, 1)
-        return split.reshape(-1, self._block[0] * self._block[1], planes.shape[1])
+        rows, columns = self._block
+        pattern = "r c (i y) (j x) -> (r i j) (y x) c"
+        return rearrange(self._padded(planes), pattern, y=rows, x=columns)
 
     def _as_planes(self, values: Tensor) -> Tensor:
         """The way back from `_by_block`."""
-        split = values.view(-1, *self._blocks, *self._block, values.shape[2])
-        planes = split.permute(0, 5, 1, 3, 2, 4).flatten(4).flatten(2, 3)
+        (i, j), pattern = self._blocks, "(r i j) (y x) c -> r c (i y) (j x)"
+        planes = rearrange(values, pattern, i=i, j=j, y=self._block[0])
         return planes[..., : self._size[0], : self._size[1]]
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from rebair_sdk.matching.geometry import Points, map_points, translation
 from rebair_sdk.matching.keypoints import Keypoints, find_keypoints, pair_up
 from rebair_sdk.matching.planes import KEYPOINT_TOLERANCE, Location, fit_planes, plausible
 from rebair_sdk.matching.ransac import fit_homographies
-from rebair_sdk.photos import BasePhoto
+from rebair_sdk.matching.searchable import Searchable
 from rebair_sdk.pixels import Size, resize, size_of, to_grey
 
 _PAIRS_AT_ONCE = 24
@@ -44,14 +44,15 @@ class Correspondences(NamedTuple):
     """R x K in 0..1: that it is the true one."""
 
 
+S = TypeVar("S", bound=Searchable)
 Search = Callable[[Tensor, Tensor, Tensor], Correspondences | None]
 
 
 @dataclass
-class Overlay:
+class Overlay(Generic[S]):
     """One photo, laid over an image."""
 
-    photo: BasePhoto
+    photo: S
     location: Location
     """Merely centred, unless it `is_located`."""
     is_located: bool
@@ -63,11 +64,11 @@ class Overlay:
 
 
 def locate(
-    search: Search, inputs: Tensor, restored: Tensor, photos: Sequence[Sequence[BasePhoto]]
-) -> list[list[Overlay]]:
+    search: Search, inputs: Tensor, restored: Tensor, photos: Sequence[Sequence[S]]
+) -> list[list[Overlay[S]]]:
     """`photos` has a list for each of N `inputs`, and `restored` the backbone's output."""
     pairs = [(owner, photo) for owner, own in enumerate(photos) for photo in own]
-    overlays: list[Overlay] = []
+    overlays: list[Overlay[S]] = []
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         overlays += _by_search(search, restored, pairs[start : start + _PAIRS_AT_ONCE])
     lost = {n: pair for n, pair in enumerate(pairs) if not overlays[n].is_located}
@@ -78,7 +79,7 @@ def locate(
     return [[next(remaining) for _ in own] for own in photos]
 
 
-def _guess(photo: BasePhoto, size: Size, tried: Points, points: Points, matches: Points) -> Overlay:
+def _guess(photo: S, size: Size, tried: Points, points: Points, matches: Points) -> Overlay[S]:
     zoom = math.sqrt(math.prod(photo.size) / math.prod(size))
     ours, theirs = ((np.array(s[::-1]) - 1) / 2 for s in (size, photo.size))
     homography = translation(*theirs) @ np.diag([zoom, zoom, 1]) @ translation(*-ours)
@@ -86,8 +87,8 @@ def _guess(photo: BasePhoto, size: Size, tried: Points, points: Points, matches:
 
 
 def _by_search(
-    search: Search, restored: Tensor, pairs: Sequence[tuple[int, BasePhoto]]
-) -> Iterator[Overlay]:
+    search: Search, restored: Tensor, pairs: Sequence[tuple[int, S]]
+) -> Iterator[Overlay[S]]:
     size, device, first = size_of(restored), restored.device, pairs[0][0]
     owners = torch.tensor([owner - first for owner, _ in pairs])
     found = search(
@@ -125,8 +126,8 @@ def _by_search(
 
 
 def _by_keypoints(
-    inputs: Tensor, restored: Tensor, pairs: Sequence[tuple[int, BasePhoto]]
-) -> list[Overlay]:
+    inputs: Tensor, restored: Tensor, pairs: Sequence[tuple[int, S]]
+) -> list[Overlay[S]]:
     """OpenCV releases the interpreter's lock, so threads work side by side."""
     if not pairs:
         return []
@@ -135,7 +136,7 @@ def _by_keypoints(
     def of_image(owner: int) -> Keypoints:
         return find_keypoints(_guide(inputs[owner, None], restored[owner, None]), size)
 
-    def overlay(owner: int, photo: BasePhoto) -> Overlay:
+    def overlay(owner: int, photo: S) -> Overlay[S]:
         theirs, ours = photos[photo].result(), images[owner].result()
         paired = pair_up(ours, theirs)
         if not (planes := list(fit_planes(paired, KEYPOINT_TOLERANCE * ours.precision))):

@@ -16,8 +16,8 @@ from rebair_sdk.errors import RebairError
 from rebair_sdk.matching.batch import ReferenceBatch
 from rebair_sdk.matching.geometry import Homography, translation
 from rebair_sdk.matching.localization import Correspondences, locate
+from rebair_sdk.matching.searchable import SearchableTensor
 from rebair_sdk.ops import inside, pixel_grid
-from rebair_sdk.photos import Photo
 from rebair_sdk.pixels import Size, cell_size, reduce, size_of, to_rgb
 from rebair_sdk.tiling import Region
 
@@ -182,7 +182,7 @@ class Matcher(nn.Module):
         ):
             raise RebairError(f"{region} is not a part of an image of {whole.size} pixels.")
         image, count = to_rgb(image.float()), len(image)
-        photos = [Photo(one) for one in reference.split(1)] * (count // len(reference))
+        photos = [SearchableTensor(one) for one in reference.split(1)] * (count // len(reference))
         overlays = [each[0] for each in locate(self.search, image, image, [[p] for p in photos])]
         references = ReferenceBatch.stack(
             [to_rgb(photo.pixels(device=image.device)) for photo in photos],

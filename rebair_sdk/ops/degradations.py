@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from einops import rearrange
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import functional as F
@@ -145,9 +146,9 @@ def jpeg(images: Tensor, table_scales: Floats) -> Tensor:
     def coded(planes: Tensor, table: NDArray[np.int64]) -> Tensor:
         steps = (table * table_scales[:, None, None]).round().clip(1, 255) / 255
         step = to_device(steps, images.device)[:, None, None, None]
-        blocks = planes.unfold(2, 8, 8).unfold(3, 8, 8)
+        blocks = rearrange(planes, "n c (i y) (j x) -> n c i j y x", y=8, x=8)
         blocks = dct.T @ ((dct @ blocks @ dct.T / step).round() * step) @ dct
-        return blocks.transpose(3, 4).reshape(planes.shape)
+        return rearrange(blocks, "n c i j y x -> n c (i y) (j x)")
 
     padded = F.pad(to_rgb(images), (0, -width % 16, 0, -height % 16), "replicate") - 128 / 255
     luma, chroma = mix_channels(_TO_YCBCR, padded).split([1, 2], dim=1)

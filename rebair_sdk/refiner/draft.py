@@ -1,43 +1,25 @@
 """What a stage is given, and what it returns."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.backbones.spec import Encoding
 from rebair_sdk.matching.batch import ReferenceBatch
-from rebair_sdk.pixels import Size, pad_to, resize, size_of, to_rgb
+from rebair_sdk.pixels import Size, pad_to
 
 DETAIL_GAIN = 8.0
 """Brings differences between images, which are small, to about the size of other inputs."""
 
 
-@dataclass
-class FeatureTap:
-    """The backbone's features F, in units near 0..1 and at the size of the draft."""
+class FeaturePaths(Protocol):
+    """The way into the backbone's features F, and out through its decoder."""
 
-    backbone: Backbone
-    encoding: Encoding
-    size: Size
-
-    @cached_property
+    @property
     def features(self) -> Tensor:
-        return resize(self.encoding.features / self.backbone.spec.feature_unit, self.size)
-
-    @cached_property
-    def decoded(self) -> Tensor:
-        return self.backbone.decode(*self.encoding)
+        """N x C x H x W, in units near 0..1."""
 
     def effect(self, change: Tensor) -> Tensor:
         """N x 3 x H x W: what adding `change` to the features does to the decoded image."""
-        features, context = self.encoding
-        change = resize(change, size_of(features)) * self.backbone.spec.feature_unit
-        return to_rgb(
-            resize(self.backbone.decode(features + change, context) - self.decoded, self.size)
-        )
 
 
 class Draft(NamedTuple):
@@ -49,7 +31,7 @@ class Draft(NamedTuple):
     """The input, brought to that size."""
     scale: Tensor
     """N: how many times it was enlarged."""
-    tap: FeatureTap | None = None
+    tap: FeaturePaths | None = None
 
     def padded(self, size: Size) -> "Draft":
         return Draft(pad_to(self.restored, size), pad_to(self.enlarged, size), self.scale, self.tap)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from rebair_sdk.backbone_features import BackboneFeatures
 from rebair_sdk.errors import RebairError
 from rebair_sdk.matching.matcher import PairBatch
 from rebair_sdk.muon import make_optimizers, set_rate
@@ -13,7 +14,7 @@ from rebair_sdk.network import Matching, Network
 from rebair_sdk.pixels import resize, size_of, to_rgb
 from rebair_sdk.precision import computing_in
 from rebair_sdk.processes import Processes
-from rebair_sdk.refiner.draft import Draft, FeatureTap
+from rebair_sdk.refiner.draft import Draft
 from rebair_sdk.training.batches import Batch
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.losses import alignment_loss, image_loss
@@ -75,7 +76,7 @@ class Learner:
     def _loss(self, batch: Batch, stages: frozenset[int]) -> Tensor:
         network, backbone, size = self._network, batch.task.backbone, size_of(batch.target)
         with torch.no_grad():
-            tap = FeatureTap(backbone, backbone.encode(batch.image, size), size)
+            tap = BackboneFeatures(backbone, backbone.encode(batch.image, size), size)
             restored, enlarged = (to_rgb(resize(x, size)) for x in (tap.decoded, batch.image))
         scale = restored.new_full((len(restored),), batch.task.scale)
         draft = Draft(restored, enlarged, scale, tap if network.addon.feature_channels else None)
