@@ -108,7 +108,7 @@ def batched(text, images, seeds, scale=1):
 @pytest.mark.parametrize("text", STEPS)
 def test_a_batch_is_degraded_as_its_images_are_alone_and_with_no_wait(text, device):
     images = torch.cat([photo(48, 64), photo(48, 64).flip(2), photo(48, 64).flip(3)]).to(device)
-    with DeviceWork() as work:
+    with DeviceWork() as work, torch.autocast(device, torch.bfloat16):
         together = batched(text, images, range(3), 2)
     alone = torch.cat([batched(text, images[n, None], [n], 2) for n in range(3)])
     assert work.waits == 0

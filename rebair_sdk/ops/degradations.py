@@ -1,6 +1,7 @@
 """Blur, noise and JPEG on N x C x H x W in 0..1, with C 1 or 3, on the images' device.
 
-Strengths are N values on the host. Results are not clamped, and no call waits for the device.
+Strengths are N values on the host. Results are not clamped. No call waits for the device,
+or heeds autocast.
 """
 
 import math
@@ -16,6 +17,7 @@ from torch.nn import functional as F
 from rebair_sdk.ops.filters import WIDE, blur
 from rebair_sdk.ops.randomness import BatchRandom, to_device
 from rebair_sdk.pixels import pad_to, round_up, size_of, to_grey, to_rgb
+from rebair_sdk.precision import computing_in
 
 Floats = NDArray[np.float64]
 
@@ -59,7 +61,8 @@ def quantize(images: Tensor) -> Tensor:
 
 
 def mix_channels(matrix: Floats, images: Tensor) -> Tensor:
-    return torch.einsum("oc,nchw->nohw", to_device(matrix, images.device), images)
+    with computing_in("fp32", images.device):
+        return torch.einsum("oc,nchw->nohw", to_device(matrix, images.device), images)
 
 
 def blur_kernel(
@@ -147,7 +150,8 @@ def jpeg(images: Tensor, table_scales: Floats) -> Tensor:
         steps = (table * table_scales[:, None, None]).round().clip(1, 255) / 255
         step = to_device(steps, images.device)[:, None, None, None]
         blocks = rearrange(planes, "n c (i y) (j x) -> n c i j y x", y=8, x=8)
-        blocks = dct.T @ ((dct @ blocks @ dct.T / step).round() * step) @ dct
+        with computing_in("fp32", images.device):
+            blocks = dct.T @ ((dct @ blocks @ dct.T / step).round() * step) @ dct
         return rearrange(blocks, "n c i j y x -> n c (i y) (j x)")
 
     padded = F.pad(to_rgb(images), (0, -width % 16, 0, -height % 16), "replicate") - 128 / 255
