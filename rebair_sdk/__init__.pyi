@@ -2,15 +2,15 @@ from . import ops as ops
 from .adaptation import Adaptation as Adaptation
 from .adaptation import load_adaptation as load_adaptation
 from .backbones.backbone import Backbone as Backbone
-from .backbones.checkpoints import Weights as Weights
 from .backbones.checkpoints import read_weights as read_weights
+from .backbones.claims import describe as describe
 from .backbones.downloads import cache_folder as cache_folder
-from .backbones.loading import describe as describe
 from .backbones.spec import BackboneSpec as BackboneSpec
 from .backbones.spec import Decoder as Decoder
 from .backbones.spec import Encoder as Encoder
 from .backbones.spec import Encoding as Encoding
 from .backbones.spec import Split as Split
+from .backbones.state_dicts import Weights as Weights
 from .config import AddonConfig as AddonConfig
 from .config import AligningStageConfig as AligningStageConfig
 from .config import Config as Config
@@ -24,6 +24,7 @@ from .files import PathLike as PathLike
 from .hooks import BUILT_IN as BUILT_IN
 from .hooks import Claim as Claim
 from .hooks import Offer as Offer
+from .hooks import claim_by_keys as claim_by_keys
 from .hooks import hookimpl as hookimpl
 from .matching.batch import ReferenceBatch as ReferenceBatch
 from .matching.localization import Correspondences as Correspondences

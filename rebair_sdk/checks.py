@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from rebair_sdk.errors import RebairError
 
 LARGEST_SCALE = 32
 
 _BRIGHTEST_MEAN = 4
+_DARKEST_MEAN, _BLOCK = -0.25, 8
+"""Unclipped noise goes below 0 too, but its mean over a block of this side does not."""
 
 
 def check_images(images: Any, name: str, batch: int | None = None) -> None:
@@ -35,16 +38,29 @@ def check_shape(images: Any, name: str) -> None:
 
 
 def check_values(images: Tensor, name: str) -> None:
-    check_mean(float(images.detach().mean(dtype=torch.float32)), name)
+    images, block = images.detach(), [min(n, _BLOCK) for n in images.shape[2:]]
+    darkest = F.avg_pool2d(images, block).min().float()
+    mean, darkest = torch.stack([images.mean(dtype=torch.float32), darkest]).tolist()
+    check_mean(mean, name)
+    _check_not_negative(float(darkest), name)
 
 
 def check_mean(mean: float, name: str) -> None:
-    """Values may stray from 0..1, but an image in 0..255 would be restored wrongly."""
+    """Values may stray from 0..1, but an image in 0..255 or -1..1 would be restored wrongly."""
     if not math.isfinite(mean):
         raise RebairError(f"{name} has values that are not finite.")
     if mean > _BRIGHTEST_MEAN:
         raise RebairError(
             f"{name} has a mean of {mean:.0f}, but floats are 0..1: divide it by 255."
+        )
+    _check_not_negative(mean, name)
+
+
+def _check_not_negative(mean: float, name: str) -> None:
+    if mean < _DARKEST_MEAN:
+        raise RebairError(
+            f"{name} has areas as low as {mean:.1f}, but floats are 0..1: if it is in -1..1, "
+            "add 1 and halve it."
         )
 
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 import pluggy
 
 if TYPE_CHECKING:
     from rebair_sdk.adaptation import Adaptation
-    from rebair_sdk.backbones.checkpoints import Weights
     from rebair_sdk.backbones.spec import BackboneSpec
+    from rebair_sdk.backbones.state_dicts import Weights
     from rebair_sdk.files import PathLike
     from rebair_sdk.matching.matcher import Matcher
 
@@ -38,8 +39,26 @@ class Offer(Generic[T]):
 class Claim:
     """A plugin's bid for a model. The highest priority wins; its `load` gets `wrap`'s settings."""
 
-    load: Callable[..., BackboneSpec]
+    load: Callable[..., BackboneSpec | None]
+    """None means that, on a closer look, the model is not one of the plugin's."""
     priority: int = 0
+
+
+def claim_by_keys(
+    keys: Collection[str],
+    from_weights: Callable[..., BackboneSpec],
+    from_module: Callable[..., BackboneSpec],
+    priority: int = 0,
+) -> tuple[Callable[..., Claim | None], Callable[..., Claim | None]]:
+    """`rebair_claim_weights` and `rebair_claim_module` for a state dict with all of `keys`."""
+
+    def claim(load: Callable[..., BackboneSpec], weights: Weights) -> Claim | None:
+        return Claim(load, priority) if weights.keys() >= set(keys) else None
+
+    return (
+        hookimpl(lambda weights: claim(partial(from_weights, weights), weights)),
+        hookimpl(lambda model, weights: claim(partial(from_module, model), weights)),
+    )
 
 
 class Hooks(Protocol):

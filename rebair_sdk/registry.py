@@ -3,8 +3,9 @@
 import inspect
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import entry_points
 from typing import Any, Literal
 
@@ -56,29 +57,59 @@ def offers_by_plugin(hook: OfferHook) -> dict[str, list[Offer[Any]]]:
 
 
 def offers(hook: OfferHook) -> dict[str, Offer[Any]]:
-    found = (offer for group in offers_by_plugin(hook).values() for offer in group)
-    return {offer.name: offer for offer in sorted(found, key=lambda offer: offer.name)}
+    """By name, or as `plugin:name` where several plugins offer that name."""
+    found = _by_full_name(hook)
+    uses = Counter(offer.name for offer in found.values())
+    named = {full if uses[o.name] > 1 else o.name: o for full, o in found.items()}
+    return dict(sorted(named.items()))
+
+
+def find_offer(hook: OfferHook, name: str) -> Offer[Any] | None:
+    """`name` may be `plugin:name`, and has to be if several plugins offer it."""
+    found = {full: o for full, o in _by_full_name(hook).items() if name in (full, o.name)}
+    if len(found) > 1:
+        raise RebairError(f"Several plugins offer '{name}': ask for {' or '.join(sorted(found))}.")
+    return next(iter(found.values()), None)
 
 
 def load_offer(hook: OfferHook, kind: str, name: str, **options: Any) -> Any:
-    known = offers(hook)
-    if name not in known:
+    offer = find_offer(hook, name)
+    if offer is None:
         failed = f" (these plugins are broken: {', '.join(broken)})" if broken else ""
-        names = ", ".join(known) or "none"
+        names = ", ".join(offers(hook)) or "none"
         raise RebairError(f"There is no {kind} '{name}'; the installed ones are: {names}{failed}.")
-    return call_with(known[name].load, options, f"the {kind} '{name}'")
+    return load_found(offer, f"the {kind} '{name}'", options)
+
+
+def load_found(offer: Offer[T], owner: str, options: Mapping[str, Any]) -> T:
+    try:
+        return call_with(offer.load, options, owner)
+    except RebairError:
+        raise
+    except Exception as error:  # A plugin can fail in any way.
+        raise RebairError(f"The plugin that offers {owner} failed ({cause_of(error)}).") from error
+
+
+def cause_of(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(error)}"
+
+
+def _by_full_name(hook: OfferHook) -> dict[str, Offer[Any]]:
+    groups = offers_by_plugin(hook).items()
+    return {f"{plugin}:{offer.name}": offer for plugin, group in groups for offer in group}
 
 
 def call_with(load: Callable[..., T], options: Mapping[str, Any], owner: str) -> T:
     try:
-        inspect.signature(load).bind(**options)
+        with suppress(ValueError):  # Built-in functions have no signature.
+            inspect.signature(load).bind(**options)
     except TypeError as error:
         raise RebairError(f"Wrong options for {owner}: {error}.") from error
     return load(**options)
 
 
-def best_claim(hook: ClaimHook, plugin: str | None, **subject: Any) -> Claim | None:
-    """The claim of the highest priority, or that of `plugin`."""
+def best_claim(hook: ClaimHook, plugin: str | None, **subject: Any) -> tuple[str, Claim] | None:
+    """The claim of the highest priority, or that of `plugin`, after its plugin's name."""
     if plugin and not manager().has_plugin(plugin):
         raise RebairError(f"There is no plugin '{plugin}': `rebair plugins` lists them.")
     claims: dict[str, Claim] = {}
@@ -89,8 +120,6 @@ def best_claim(hook: ClaimHook, plugin: str | None, **subject: Any) -> Claim | N
                 if claim := implementation.function(*(subject[a] for a in implementation.argnames)):
                     claims[name] = claim
     if not claims:
-        if plugin:
-            raise RebairError(f"The plugin '{plugin}' does not know this model.")
         return None
     top = max(claim.priority for claim in claims.values())
     winners = sorted(name for name, claim in claims.items() if claim.priority == top)
@@ -98,7 +127,7 @@ def best_claim(hook: ClaimHook, plugin: str | None, **subject: Any) -> Claim | N
         raise RebairError(
             f"The plugins {' and '.join(winners)} claim this model: choose with plugin=."
         )
-    return claims[winners[0]]
+    return winners[0], claims[winners[0]]
 
 
 @contextmanager
@@ -106,6 +135,6 @@ def _isolated(plugin: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        broken[plugin] = f"{type(error).__name__}: {first_line(error)}"
+        broken[plugin] = cause_of(error)
         message = f"The plugin '{plugin}' is broken and was skipped ({broken[plugin]})."
         warnings.warn(message, RebairWarning, stacklevel=1)

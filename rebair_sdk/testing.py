@@ -1,17 +1,31 @@
 """Contract tests for plugins. Call them from your own tests: each raises `AssertionError`."""
 
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rebair_sdk.adaptation import Adaptation
+from rebair_sdk.backbones.backbone import Backbone
+from rebair_sdk.backbones.calling import picture_in, preprocess
+from rebair_sdk.backbones.confirmation import better_range
+from rebair_sdk.backbones.frozen import FrozenModel
+from rebair_sdk.backbones.isolation import private_copy
+from rebair_sdk.backbones.mixed_precision import in_precision
+from rebair_sdk.backbones.spec import BackboneSpec
+from rebair_sdk.backbones.tiled import run_tiled
+from rebair_sdk.backbones.trial import TRIAL_SIDE, trial_image, trial_photo
 from rebair_sdk.config import AddonConfig
+from rebair_sdk.errors import RebairWarning
 from rebair_sdk.images import read_photo
-from rebair_sdk.matching.matcher import Matcher, load_matcher
-from rebair_sdk.ops import inside
-from rebair_sdk.pixels import resize, scaled, size_of, with_channels
+from rebair_sdk.matching.batch import ReferenceBatch
+from rebair_sdk.matching.matcher import Matcher, PairBatch, load_matcher
+from rebair_sdk.pixels import resize, round_up, scaled, size_of, with_channels
 from rebair_sdk.restorer import Restorer
 from rebair_sdk.samples import LEFT
 from rebair_sdk.tiling import Region
@@ -19,6 +33,9 @@ from rebair_sdk.wrapping import wrap
 
 _AWKWARD_SIZES = ((1, 1), (7, 9), (17, 31))
 _PIXELS_OFF = {"precise": 0.1, "robust": 2.0}
+_SAME, _CLOSE = 1e-3, 0.02
+"""RMS errors: what two devices differ by at most, and what begins to show in a picture."""
+_CPU = torch.device("cpu")
 
 
 def photo(height: int, width: int, channels: int = 3) -> Tensor:
@@ -27,14 +44,32 @@ def photo(height: int, width: int, channels: int = 3) -> Tensor:
     return with_channels(crop, channels).contiguous()
 
 
-def check_backbone(model: Any, **options: Any) -> None:
-    """`model` and `options` are as for `wrap`."""
+def check_backbone(
+    model: Any, *, expected: Callable[[Tensor], Tensor] | None = None, **options: Any
+) -> None:
+    """`model` and `options` are as for `wrap`.
+
+    `expected` gives the right output for N x C x H x W, both in 0..1 and on the CPU. Pass the
+    network that a checkpoint was saved from. A live module is compared with itself.
+    """
     before = _state(model) if isinstance(model, nn.Module) else None
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         torch.manual_seed(0)
-        restorer = wrap(model, addon=AddonConfig(), precision="fp32", **options)
+        warnings.filterwarnings("ignore", "The output of .* does not resemble", RebairWarning)
+        warnings.filterwarnings("error", "The encoder and decoder", RebairWarning)
+        try:
+            restorer = wrap(model, addon=AddonConfig(), precision="fp32", **options)
+        except RebairWarning as error:
+            raise AssertionError("decoding the features is not the model's output") from error
+    backbone = restorer.backbone
     _check_sizes(restorer)
-    _check_split(restorer)
+    _check_own_output(backbone, expected or _own_forward(model, backbone.spec))
+    _check_split(backbone)
+    for check in (_check_range, _check_feature_unit, _check_precisions, _check_tiles):
+        check(backbone)
+    names = [name for name, _ in backbone.module.named_parameters()]
+    for start in backbone.spec.adaptable:
+        assert any(n.startswith(start) for n in names), f"adaptable: no name begins with '{start}'"
     _check_learning(restorer)
     assert before is None or _same(before, _state(model)), "the user's module was changed"
 
@@ -43,7 +78,12 @@ def _check_sizes(restorer: Restorer) -> None:
     channels, scale = restorer.backbone.spec.channels, restorer.backbone.scale
     for size in _AWKWARD_SIZES:
         image, due = photo(*size, channels), (1, channels, *scaled(size, scale))
-        bare, refined = restorer(image), restorer(image, [photo(40, 30)])
+        try:
+            bare, refined = restorer(image), restorer(image, [photo(40, 30)])
+        except Exception as error:
+            raise AssertionError(
+                f"{size} pixels fail, so the scale, the channels or a size rule is wrong: {error}"
+            ) from error
         assert bare.shape == due, f"{size} pixels gave {tuple(bare.shape)}, not {due}"
         assert bare.isfinite().all(), f"{size} pixels gave values that are not finite"
         torch.testing.assert_close(refined, bare, msg="a new add-on changed the output")
@@ -51,11 +91,104 @@ def _check_sizes(restorer: Restorer) -> None:
     torch.testing.assert_close(restorer(pair)[:1], bare, atol=1e-4, rtol=1e-4)
 
 
-def _check_split(restorer: Restorer) -> None:
-    backbone = restorer.backbone
-    image = photo(13, 18, backbone.spec.channels).to(backbone.device)
+def _own_forward(model: Any, spec: BackboneSpec) -> Callable[[Tensor], Tensor]:
+    """With nothing of ours in between but the stated range: no padding, crop or split."""
+    is_own = isinstance(model, nn.Module) and type(model) is type(spec.module)
+    module = private_copy(model if is_own else spec.module).to("cpu", torch.float32)
+    low, high = spec.pixel_range or (0, 1)
+    black, white = spec.output_range or (low, high)
+
+    def forward(image: Tensor) -> Tensor:
+        size = scaled(size_of(image), spec.scale or 1)
+        output = picture_in(spec.call(module, image * (high - low) + low, size))
+        return (output - black) / (white - black)
+
+    return forward
+
+
+@torch.no_grad()
+def _check_own_output(backbone: Backbone, expected: Callable[[Tensor], Tensor]) -> None:
+    spec = backbone.spec
+    side = max(spec.min_size, TRIAL_SIDE)
+    image = trial_photo(spec.channels, round_up((side, side), spec.size_multiple), _CPU)
+    unpadded = FrozenModel(replace(spec, padding="reflect"), backbone.device)
+    output = unpadded(image.to(backbone.device), unpadded.output_size(image)).cpu()
+    due = expected(image.clone())
+    assert due.shape == output.shape, (
+        f"scale: the model gives {tuple(due.shape)}, not {output.shape}"
+    )
+    assert _error(output, due) < _SAME, "the output is not the model's own"
+    if spec.any_scale:
+        size = scaled(size_of(image), 1.5)
+        made = picture_in(
+            spec.call(spec.module, *preprocess(spec, image.to(backbone.device), size))
+        )
+        due_size = preprocess(spec, image, size)[1]
+        assert size_of(made) == due_size, (
+            f"any_scale: asked for {due_size}, it made {size_of(made)}"
+        )
+
+
+def _check_range(backbone: Backbone) -> None:
+    better = better_range(FrozenModel(backbone.spec, backbone.device))
+    assert not better, f"pixel_range: the model restores a photo only with {better}"
+
+
+@torch.no_grad()
+def _check_feature_unit(backbone: Backbone) -> None:
+    """In the right unit, neither the features nor the decoder's response to them is far from 1."""
+    unit = backbone.spec.feature_unit
+    if not backbone.spec.split:
+        return
+    features, context = backbone.encode(_photo_for(backbone, 24, 24))
+    step = trial_image(features.shape[1], size_of(features), backbone.device) * 2 - 1
+    change = backbone.decode(features + 0.01 * unit * step, context) - backbone.decode(
+        features, context
+    )
+    size, response = float(features.std()) / unit, float(change.std()) / 0.01
+    assert size < 3 or response > 0.01, f"feature_unit: {unit} is too small for {size:.0f} units"
+    assert size > 0.01 or response < 1, f"feature_unit: {unit} is too large for {size:.1g} units"
+
+
+@torch.no_grad()
+def _check_precisions(backbone: Backbone) -> None:
+    image = _photo_for(backbone, 24, 24)
+    exact = backbone(image)
+    for precision in backbone.spec.precisions:
+        reduced = in_precision(FrozenModel(backbone.spec, backbone.device), precision)
+        try:
+            error = _error(reduced(image, size_of(exact)), exact)
+        except RuntimeError as failure:
+            raise AssertionError(f"precisions: {precision} fails: {failure}") from failure
+        assert error < _CLOSE, f"precisions: {precision} is off by {error:.3f}"
+
+
+@torch.no_grad()
+def _check_tiles(backbone: Backbone) -> None:
+    spec = backbone.spec
+    if not spec.tileable or spec.max_size:
+        return
+    # A dark half and a bright one, so that whole-image statistics differ from a tile's.
+    image = _photo_for(backbone, 16, 192) * 0.5
+    image[..., 96:] += 0.5
+    model = FrozenModel(spec, backbone.device)
+    size = model.output_size(image)
+    error = _error(run_tiled(model, image, size, 96), model(image, size))
+    assert error < _CLOSE, f"tileable: tiles change the output by {error:.3f}"
+
+
+def _photo_for(backbone: Backbone, height: int, width: int) -> Tensor:
+    return photo(height, width, backbone.spec.channels).to(backbone.device)
+
+
+def _error(output: Tensor, due: Tensor) -> float:
+    """The RMS difference, relative to the output where untrained weights make that large."""
+    return float((output - due).square().mean().sqrt() / due.square().mean().sqrt().clamp(min=1))
+
+
+def _check_split(backbone: Backbone) -> None:
+    image = _photo_for(backbone, 13, 18)
     output, (features, context) = backbone(image), backbone.encode(image)
-    assert size_of(features) == size_of(output), "the features are not at the output's size"
     decoded = backbone.decode(features, context)
     torch.testing.assert_close(
         decoded, output, msg="decoding the features is not the model's output"
@@ -99,7 +232,7 @@ def check_matcher(matcher: str | Matcher, device: str = "cpu") -> None:
     match = matcher(image, reference)
     assert match.flow.shape == (1, 2, 120, 160), f"the flow has the shape {match.flow.shape}"
     assert match.confidence.shape == (1, 1, 120, 160), "the confidence has the wrong shape"
-    assert not match.confidence[~inside(match.points(), size_of(reference))].any()
+    _check_own_confidence(matcher, image, reference)
     assert torch.equal(matcher(image, reference).flow, match.flow), "two calls gave two results"
     middle = Region(24, 32, 96, 128)
     assert middle.of(match.confidence).mean() > 0.2, "a good match has almost no confidence"
@@ -115,6 +248,15 @@ def check_matcher(matcher: str | Matcher, device: str = "cpu") -> None:
     assert restorer(resize(image, (30, 40)), [reference]).isfinite().all()
 
 
+@torch.no_grad()
+def _check_own_confidence(matcher: Matcher, image: Tensor, reference: Tensor) -> None:
+    """As the matcher returns it, before the core clamps it."""
+    references = ReferenceBatch.stack([reference], [np.eye(3)], [0])
+    pairs = PairBatch(image, references, image, image, image.new_ones(1), None, False, [True])
+    confidence = matcher.match_batch(pairs).confidence
+    assert ((confidence >= 0) & (confidence <= 1)).all(), "the confidence is not within 0..1"
+
+
 def check_adaptation(adaptation: str | Adaptation, model: Any = "tiny-edsr-x2") -> None:
     """A name from the registry, or an object."""
     restorer = wrap(model, adapt=adaptation, precision="fp32")
@@ -128,7 +270,8 @@ def check_adaptation(adaptation: str | Adaptation, model: Any = "tiny-edsr-x2") 
         for output in outputs:
             assert size_of(output) == scaled(size, backbone.scale), "the output has the wrong size"
             assert output.isfinite().all(), "the output has values that are not finite"
-            assert not output.requires_grad, "the output carries a graph"
+    is_frozen = all(not w.requires_grad and w.grad is None for w in backbone.module.parameters())
+    assert is_frozen, "the adaptation left the original backbone trainable"
     assert _same(weights, _state(backbone.module)), "the adaptation changed the original backbone"
 
 

@@ -59,8 +59,9 @@ def wrap(
             cuts up only inputs that would need gigabytes.
         quality: "fast" stops after the add-on's first stage.
         compile: Run the network through `torch.compile`, anew for each size of image.
-        plugin: Settles a tie between plugins that claim the model.
+        plugin: Settles a tie between plugins that claim the model. "none" asks no plugin.
         settings: For the plugin: what a checkpoint does not record, such as EDSR's `res_scale`.
+            Any model takes `pixel_range` and `output_range`.
     """
     if precision != "auto" and precision not in DTYPES:
         raise RebairError(f"The precision must be auto, {', '.join(DTYPES)}, not {precision!r}.")

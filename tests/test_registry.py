@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -6,7 +7,20 @@ from torch import nn
 
 import rebair_sdk
 from helpers import run
-from rebair_sdk import BackboneSpec, Claim, RebairError, RebairWarning, hookimpl, using_plugin, wrap
+from rebair_edsr.network import EDSR
+from rebair_sdk import (
+    BackboneSpec,
+    Claim,
+    Offer,
+    RebairError,
+    RebairWarning,
+    claim_by_keys,
+    describe,
+    hookimpl,
+    registry,
+    using_plugin,
+    wrap,
+)
 from rebair_sdk.testing import check_backbone
 
 
@@ -44,6 +58,37 @@ def test_a_hook_that_fails_is_named_and_skipped():
         assert wrap("tiny-edsr-x2").backbone.scale == 2
 
 
+def offering(name, load):
+    return using_plugin(
+        SimpleNamespace(rebair_backbones=hookimpl(lambda: [Offer(name, "", load)])), "rival"
+    )
+
+
+def test_a_name_that_two_plugins_offer_needs_the_plugins_name():
+    with offering("tiny-edsr-x4", registry.offers("rebair_backbones")["tiny-edsr-x2"].load):
+        with pytest.raises(RebairError, match="edsr:tiny-edsr-x4 or rival:tiny-edsr-x4"):
+            wrap("tiny-edsr-x4")
+        assert [wrap(f"{p}:tiny-edsr-x4").backbone.scale for p in ("edsr", "rival")] == [4, 2]
+
+
+def buggy(*_):
+    raise NameError("name 'torhc' is not defined")
+
+
+def test_a_plugins_bug_is_blamed_on_the_plugin(rebair, tmp_path):
+    hooks = claim_by_keys({"conv_last.weight"}, buggy, buggy)
+    plugin = SimpleNamespace(rebair_claim_weights=hooks[0], rebair_claim_module=hooks[1])
+    model, demo = EDSR(2, 8, 1), ("demo", "-o", tmp_path)
+    with using_plugin(plugin, "mine"):
+        with pytest.raises(RebairError, match=r"plugin 'mine' failed.*NameError.*torhc.*\"none\""):
+            wrap(model)
+        assert wrap(model, plugin="none").backbone.spec.split is None
+        (status, _, plain), (_, _, traced) = rebair(*demo), rebair("--debug", *demo)
+    assert (status, "Traceback" in plain, "in buggy" in traced) == (1, False, True)
+    with offering("mine", buggy), pytest.raises(RebairError, match=r"offers.*'mine'.*NameError"):
+        wrap("mine")
+
+
 def python(code, folder=None):
     return run(sys.executable, "-c", code, folder=folder)
 
@@ -74,3 +119,13 @@ def test_the_default_pipeline_imports_no_spandrel():
 
 def test_every_public_name_exists():
     assert all(getattr(rebair_sdk, name) is not None for name in rebair_sdk.__all__)
+
+
+@pytest.mark.filterwarnings("ignore:.*does not resemble")
+def test_a_plugin_without_settings_may_build_on_one_that_guesses():
+    @hookimpl
+    def rebair_claim_weights(weights):
+        return Claim(lambda: replace(describe(weights, "edsr"), split="conv_last"))
+
+    with using_plugin(SimpleNamespace(rebair_claim_weights=rebair_claim_weights), "mine"):
+        check_backbone(EDSR(2, 8, 1).state_dict())

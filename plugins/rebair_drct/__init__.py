@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import rebair_sdk
-from rebair_sdk import BUILT_IN, Claim, hookimpl
+from rebair_sdk import BUILT_IN, Claim, Split, hookimpl
 
 _KEYS = {"layers.0.swin1.attn.qkv.weight", "layers.0.adjust5.weight", "conv_last.weight"}
 
 
 def _from_module(model: Any, padding: Any = "reflect") -> rebair_sdk.BackboneSpec:
+    from rebair_drct.split import DrctDecoder, DrctEncoder
+
     return rebair_sdk.BackboneSpec(
         model,
         "DRCT",
@@ -19,7 +22,8 @@ def _from_module(model: Any, padding: Any = "reflect") -> rebair_sdk.BackboneSpe
         channels=model.conv_first.in_channels,
         size_multiple=model.layers[0].swin1.window_size,
         padding=padding,
-        split="conv_last",
+        pixel_range=(0, 1),
+        split=Split(DrctEncoder(), DrctDecoder()),
         feature_unit=model.img_range,
         precisions=("fp32", "bf16"),
         tileable=True,
@@ -28,7 +32,7 @@ def _from_module(model: Any, padding: Any = "reflect") -> rebair_sdk.BackboneSpe
 
 def _from_weights(weights: rebair_sdk.Weights, **settings: Any) -> rebair_sdk.BackboneSpec:
     loaded = rebair_sdk.describe(weights, "spandrel", **settings)
-    return _from_module(loaded.module, loaded.padding)
+    return replace(_from_module(loaded.module, loaded.padding), alternatives=loaded.alternatives)
 
 
 @hookimpl
@@ -38,4 +42,5 @@ def rebair_claim_weights(weights: rebair_sdk.Weights) -> Claim | None:
 
 @hookimpl
 def rebair_claim_module(model: Any, weights: rebair_sdk.Weights) -> Claim | None:
-    return Claim(partial(_from_module, model), BUILT_IN) if weights.keys() >= _KEYS else None
+    known = weights.keys() >= _KEYS and hasattr(model, "upscale") and hasattr(model, "img_range")
+    return Claim(partial(_from_module, model), BUILT_IN) if known else None

@@ -4,11 +4,14 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
+from typing import Any
 
 from torch import nn
 
 from rebair_edsr.network import DIV2K_MEAN, EDSR
-from rebair_sdk import BackboneSpec, RebairError, Weights
+from rebair_edsr.split import EdsrDecoder, EdsrEncoder, OriginalEdsrDecoder, OriginalEdsrEncoder
+from rebair_sdk import BackboneSpec, RebairError, Split, Weights
 
 _ORIGINAL_NAMES = {
     r"head\.0": "conv_first",
@@ -18,6 +21,8 @@ _ORIGINAL_NAMES = {
     r"tail\.0\.(\d+)": r"upsample.\1",
     r"tail\.1": "conv_last",
 }
+_ALIAS = "upsampler."
+"""SRTTA's EDSR lists `tail.0` again under this name."""
 _LAYERS = {
     "conv_first",
     "body.#.conv1",
@@ -35,7 +40,7 @@ def _renamed(weights: Weights) -> Weights:
         layer, _, kind = key.rpartition(".")
         for pattern, name in _ORIGINAL_NAMES.items():
             layer = re.sub(f"^{pattern}$", name, layer)
-        if layer not in ("sub_mean", "add_mean"):
+        if layer not in ("sub_mean", "add_mean") and not key.startswith(_ALIAS):
             renamed[f"{layer}.{kind}"] = weight
     return renamed
 
@@ -54,40 +59,74 @@ def from_weights(
     mean: Sequence[float] | None = None,
 ) -> BackboneSpec:
     """`res_scale` is in no file: the published models use 0.1 with 256 channels, and else 1."""
+    given = {"res_scale": res_scale, "img_range": img_range, "mean": mean}
+    renamed = _renamed(weights)
+    channels, colours = renamed["conv_first.weight"].shape[:2]
+    if res_scale is None:
+        res_scale = 0.1 if channels >= 256 else 1.0
     img_range = img_range or _original_range(weights) or 255.0
     if mean is None:
         shift = weights.get("add_mean.bias")
         mean = DIV2K_MEAN if shift is None else (shift / img_range).tolist()
-    weights = _renamed(weights)
-    channels, colours = weights["conv_first.weight"].shape[:2]
     if len(mean) != colours:
         raise RebairError(f"This EDSR needs the setting `mean`, with {colours} values.")
-    blocks = sum(key.endswith("conv1.weight") for key in weights)
-    if res_scale is None:
-        res_scale = 0.1 if channels >= 256 else 1.0
-    model = EDSR(_scale(weights), channels, blocks, float(res_scale), float(img_range), tuple(mean))
-    model.load_state_dict(weights)
-    return from_module(model)
+    blocks = sum(key.endswith("conv1.weight") for key in renamed)
+    model = EDSR(_scale(renamed), channels, blocks, float(res_scale), float(img_range), tuple(mean))
+    model.load_state_dict(renamed)
+    used = {"res_scale": res_scale, "img_range": img_range, "mean": mean}
+    # super-image's files keep the shifts of 0..255 and work in 0..1. Scaled up, such a model only
+    # loses its biases and still restores, whereas a true 0..255 model fails when scaled down.
+    may_be_unshifted = (
+        _original_range(weights) == 255 and given["img_range"] is given["mean"] is None
+    )
+    return replace(
+        from_module(model),
+        alternatives=_alternatives(given, used, colours),
+        preferred={"img_range": 1.0, "mean": (0.0,) * colours} if may_be_unshifted else None,
+    )
 
 
-def from_module(model: nn.Module) -> BackboneSpec:
+def from_module(model: nn.Module, mean_shift: bool = True) -> BackboneSpec:
+    """`mean_shift` says whether a module with the original names runs its mean shifts."""
     weights = model.state_dict()
-    renamed, units = _renamed(weights), _original_range(weights)
+    renamed, units = _renamed(weights), _original_range(weights) if mean_shift else None
     spec = BackboneSpec(
         model,
         "EDSR",
         scale=_scale(renamed),
         channels=len(renamed["conv_last.weight"]),
-        split="conv_last" if "conv_last.weight" in weights else "tail.1",
-        feature_unit=units or getattr(model, "img_range", 1.0),
         precisions=("fp32", "bf16"),
         tileable=True,
-        # All but the original's mean shifts, which are constants.
-        adaptable=("conv_", "body.", "upsample", "head.", "tail."),
     )
-    if units:
-        return replace(spec, call=lambda module, image, size: module(image * units) / units)
-    return spec
+    if "conv_last.weight" in weights:
+        return replace(
+            spec,
+            split=Split(EdsrEncoder(), EdsrDecoder()),
+            pixel_range=(0, 1) if hasattr(model, "img_range") else None,
+            feature_unit=getattr(model, "img_range", 1.0),
+        )
+    return replace(
+        spec,
+        split=Split(OriginalEdsrEncoder(bool(units)), OriginalEdsrDecoder(bool(units))),
+        pixel_range=(0, units) if units else None,
+        feature_unit=units or 1.0,
+        adaptable=("head.", "body.", "tail."),  # The mean shifts are constants.
+        alternatives=[{"mean_shift": False}] if units else (),
+    )
+
+
+def _alternatives(
+    given: dict[str, Any], used: dict[str, Any], colours: int
+) -> list[dict[str, Any]]:
+    """The other usual values of the settings that the user has not given."""
+    inputs = [(255.0, used["mean"]), (1.0, used["mean"]), (1.0, (0.0,) * colours)]
+    found: list[dict[str, Any]] = []
+    for res_scale, (img_range, mean) in product((1.0, 0.1), inputs):
+        values = {"res_scale": res_scale, "img_range": img_range, "mean": mean}
+        free = {name: value for name, value in values.items() if given[name] is None}
+        if {**used, **free} != used and free not in found:
+            found.append(free)
+    return found
 
 
 def _original_range(weights: Weights) -> float | None:

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from rebair_sdk import Size
 
 _PIXELS_AT_ONCE = 16384
+"""Their hidden vectors take 16 MB, whatever the size of the output."""
 
 
 class _Neighbour(NamedTuple):
@@ -46,16 +47,12 @@ class Liif(nn.Module):
         self.mean, self.std = mean, std
 
     def forward(self, image: Tensor, size: Size) -> Tensor:
-        return torch.cat([self.paint(strip) for strip in self._strips(image, size)], 2)
-
-    def features(self, image: Tensor, size: Size) -> Tensor:
-        """The weighted mean of the four last hidden vectors, which one linear layer decodes."""
-        return torch.cat(list(self._strips(image, size)), 2)
+        return torch.cat([self.paint(strip) for strip in self.feature_strips(image, size)], 2)
 
     def paint(self, features: Tensor) -> Tensor:
         return self.imnet.layers[-1](features.movedim(1, -1)).movedim(-1, 1) * self.std + self.mean
 
-    def _strips(self, image: Tensor, size: Size) -> Iterator[Tensor]:
+    def feature_strips(self, image: Tensor, size: Size) -> Iterator[Tensor]:
         """The features, a few rows at a time, so that memory does not grow with the scale."""
         (height, width), first = image.shape[2:], self.imnet.layers[0]
         assert isinstance(first, nn.Linear)

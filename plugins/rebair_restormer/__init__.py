@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import rebair_sdk
-from rebair_sdk import BUILT_IN, Claim, Offer, RebairError, hookimpl
+from rebair_sdk import BUILT_IN, Offer, RebairError, Split, claim_by_keys, hookimpl
 
 _RELEASE = "https://github.com/swz30/Restormer/releases/download/v1.0/"
 _LICENCE = "Academic Public License (non-commercial)"
@@ -26,13 +26,16 @@ _KEYS = {
 
 
 def _from_module(model: Any) -> rebair_sdk.BackboneSpec:
+    from rebair_restormer.split import RestormerDecoder, RestormerEncoder
+
     return rebair_sdk.BackboneSpec(
         model,
         "Restormer",
         scale=1,
         channels=model.patch_embed.proj.in_channels,
         size_multiple=8,
-        split="output",
+        pixel_range=(0, 1),
+        split=Split(RestormerEncoder(), RestormerDecoder()),
         precisions=("fp32", "bf16"),
     )
 
@@ -55,14 +58,9 @@ def _url(file: str) -> str:
     return _RELEASE + file
 
 
-@hookimpl
-def rebair_claim_weights(weights: rebair_sdk.Weights) -> Claim | None:
-    return Claim(partial(_from_weights, weights), BUILT_IN) if weights.keys() >= _KEYS else None
-
-
-@hookimpl
-def rebair_claim_module(model: Any, weights: rebair_sdk.Weights) -> Claim | None:
-    return Claim(partial(_from_module, model), BUILT_IN) if weights.keys() >= _KEYS else None
+rebair_claim_weights, rebair_claim_module = claim_by_keys(
+    _KEYS, _from_weights, _from_module, BUILT_IN
+)
 
 
 @hookimpl

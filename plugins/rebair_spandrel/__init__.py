@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _LOWEST = -100
 
 
-def _from_weights(weights: Weights, **settings: Any) -> BackboneSpec:
+def _from_weights(weights: Weights, **settings: Any) -> BackboneSpec | None:
     from rebair_spandrel.loading import from_weights
 
     return from_weights(weights, **settings)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import rebair_sdk
-from rebair_sdk import BUILT_IN, Claim, Offer, hookimpl
+from rebair_sdk import BUILT_IN, Claim, Offer, Split, hookimpl
 
 _RELEASE = "https://github.com/JingyunLiang/SwinIR/releases/download/v0.0/"
 _PUBLISHED = {
@@ -22,6 +23,8 @@ _KEYS = {_ATTENTION + "relative_position_index", _ATTENTION + "relative_position
 
 
 def _from_module(model: Any, padding: Any = "reflect") -> rebair_sdk.BackboneSpec:
+    from rebair_swinir.split import SwinIRDecoder, SwinIREncoder
+
     unshuffle = getattr(model, "start_unshuffle", 1)
     return rebair_sdk.BackboneSpec(
         model,
@@ -30,7 +33,8 @@ def _from_module(model: Any, padding: Any = "reflect") -> rebair_sdk.BackboneSpe
         channels=model.conv_first.in_channels // unshuffle**2,
         size_multiple=model.layers[0].residual_group.blocks[0].window_size * unshuffle,
         padding=padding,
-        split="conv_last" if hasattr(model, "conv_last") else None,
+        pixel_range=(0, 1),
+        split=Split(SwinIREncoder(), SwinIRDecoder()) if hasattr(model, "conv_last") else None,
         feature_unit=model.img_range,
         precisions=("fp32", "bf16"),
     )
@@ -38,9 +42,9 @@ def _from_module(model: Any, padding: Any = "reflect") -> rebair_sdk.BackboneSpe
 
 def _from_weights(weights: rebair_sdk.Weights, **settings: Any) -> rebair_sdk.BackboneSpec:
     loaded = rebair_sdk.describe(weights, "spandrel", **settings)
-    return (
-        _from_module(loaded.module, loaded.padding) if loaded.architecture == "SwinIR" else loaded
-    )
+    if loaded.architecture != "SwinIR":
+        return loaded
+    return replace(_from_module(loaded.module, loaded.padding), alternatives=loaded.alternatives)
 
 
 @hookimpl

@@ -22,6 +22,7 @@ def _from_weights(weights: rebair_sdk.Weights) -> rebair_sdk.BackboneSpec:
         model,
         "TinyUnet",
         scale=1,
+        pixel_range=(0, 1),
         size_multiple=SIZE_MULTIPLE,
         precisions=("fp32", "bf16"),
         tileable=True,

@@ -2,26 +2,20 @@
 
 import argparse
 import pickle
-import re
+import threading
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
 
+from rebair_sdk.backbones.pickle_protocols import in_protocol_2
+from rebair_sdk.backbones.state_dicts import Weights, flat_weights
 from rebair_sdk.errors import RebairError
 from rebair_sdk.files import PathLike, existing_file
-
-Weights = dict[str, Tensor]
-
-# In order of preference: averaged weights are the ones that authors publish figures for.
-_NESTS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net", "sd")
-_OPTIMISER = {"param_groups", "optimizer", "optimizers", "optimizer_states"}
-_WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+|(?<=\.)_orig_mod\.")
 
 # Harmless records that training scripts save beside their weights.
 _RECORDS: list[Any] = [
@@ -33,6 +27,9 @@ _RECORDS: list[Any] = [
         for core in ("core", "_core")
     ),
 ]
+
+_loading = threading.Lock()
+"""torch keeps one list of safe globals for all threads."""
 
 
 class _Skipped:
@@ -50,41 +47,17 @@ def read_weights(path: PathLike, skipping: Iterable[str] = ()) -> Weights:
     )
 
 
-def flat_weights(content: Any, origin: str) -> Weights:
-    while isinstance(content, Mapping):
-        nests = [key for key in _NESTS if key in content] or list(content)[: len(content) == 1]
-        if not nests or not isinstance(content[nests[0]], Mapping):
-            break
-        content = content[nests[0]]
-    if (
-        isinstance(content, Mapping)
-        and not any(isinstance(v, Tensor) for v in content.values())
-        and _OPTIMISER & content.keys()
-    ):
-        raise RebairError(
-            f"{origin} holds an optimiser's state: use the model file saved beside it."
-        )
-    entries = content.items() if isinstance(content, Mapping) else ()
-    weights = {
-        _WRAPPERS.sub("", name): value.float() if value.is_floating_point() else value
-        for name, value in entries
-        if isinstance(name, str) and isinstance(value, Tensor)
-    }
-    if not weights:
-        raise RebairError(
-            f"{origin} holds no model weights: save the model's state_dict() instead."
-        )
-    return weights
-
-
 def _read(path: Path, allowed: list[Any]) -> Any:
     if path.suffix.lower() == ".onnx":
         raise RebairError(f"{path} is an ONNX model, which is not supported: use a PyTorch file.")
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(allowed):
-            return torch.load(path, map_location="cpu", weights_only=True)
+        with _loading, warnings.catch_warnings(action="ignore"):
+            # The context takes away all that it was given, even what the caller had added before.
+            ours = set(allowed) - set(torch.serialization.get_safe_globals())
+            with torch.serialization.safe_globals(list(ours)):
+                return torch.load(in_protocol_2(path), map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         refused = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
         if refused or "TorchScript" in str(error):

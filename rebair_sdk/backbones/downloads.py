@@ -3,16 +3,23 @@
 import hashlib
 import http.client
 import re
+import shutil
 from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import unquote, urlsplit
+from urllib.request import Request, urlopen
 
 import torch
+from rich.console import Console
+from rich.progress import wrap_file
 
-from rebair_sdk.backbones.checkpoints import Weights, read_weights
+from rebair_sdk.backbones.checkpoints import read_weights
+from rebair_sdk.backbones.state_dicts import Weights
 from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.files import atomic_write
 
-_HUB_FILE = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
+_TIMEOUT_SECONDS = 30.0
+"""For a server that has gone silent. A slow download may take as long as it needs."""
 
 
 def cache_folder() -> Path:
@@ -39,7 +46,7 @@ def fetch_weights(url: str) -> Weights:
     if not path.exists():
         with atomic_write(path) as temporary:
             try:
-                torch.hub.download_url_to_file(url, str(temporary))
+                _download(url, temporary)
             except (http.client.InvalidURL, ValueError):
                 raise RebairError(f"Cannot download {shown}: it is not a valid URL.") from None
             except (OSError, http.client.HTTPException) as error:
@@ -55,18 +62,39 @@ def fetch_weights(url: str) -> Weights:
         raise RebairError(str(error).replace(str(path), shown)) from error
 
 
-def _from_hub(url: str) -> Path:
-    from huggingface_hub import hf_hub_download
+def _download(url: str, path: Path) -> None:
+    """`torch.hub` has no timeout."""
+    request = Request(url, headers={"User-Agent": "rebair-sdk"})
+    with urlopen(request, timeout=_TIMEOUT_SECONDS) as response, path.open("wb") as file:
+        total = response.length or 0
+        with wrap_file(
+            response,
+            total,
+            description="Downloading",
+            console=Console(stderr=True),
+            disable=not total,
+        ) as source:
+            shutil.copyfileobj(source, file)
 
-    parts = _HUB_FILE.fullmatch(url)
-    if not parts:
-        raise RebairError(
-            f"{url} is not of the form hf://org/repo/file or hf://org/repo@revision/file."
-        )
+
+def _from_hub(url: str) -> Path:
+    """The Hub's client has timeouts of its own."""
+    import huggingface_hub as hub
+
     try:
-        return Path(hf_hub_download(parts["repo"], parts["file"], revision=parts["revision"]))
+        if hasattr(hub, "parse_hf_uri"):
+            uri = hub.parse_hf_uri(url)
+            kind, repo, revision, file = str(uri.type), uri.id, uri.revision, uri.path_in_repo
+        else:  # Older clients parse only in their file system, which asks the server.
+            old: Any = hub.HfFileSystem().resolve_path(url)
+            kind, repo, revision, file = old.repo_type, old.repo_id, old.revision, old.path_in_repo
+        if file:
+            return Path(hub.hf_hub_download(repo, file, repo_type=kind, revision=revision))
     except Exception as error:  # The kinds differ between versions of its HTTP client.
         cause = first_line(error).partition(". ")[0]
         raise RebairError(
             f"Cannot download {url} ({cause}): check its name, and log in if it is private."
         ) from error
+    raise RebairError(
+        f"{url} is not of the form hf://org/repo/file or hf://org/repo@revision/file."
+    )

@@ -29,7 +29,18 @@ def private_copy(module: nn.Module, trainable: Collection[str] = ()) -> nn.Modul
     try:
         # TorchScript ignores the memo and clones, which would lead gradients to the original.
         with torch.no_grad():
-            return copy.deepcopy(module, memo).eval()
+            twin = copy.deepcopy(module, memo)
     except (TypeError, RuntimeError) as error:
         name = type(module).__name__
         raise RebairError(f"Cannot copy the {name} module: {first_line(error)}.") from error
+    twin.eval()  # Apart from the return, since some modules override it and return nothing.
+    return twin
+
+
+def unwrapped(model: Any) -> Any:
+    """The module inside any `DataParallel` and `torch.compile` wrappers."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    # torch has no public name for it. Without this one, the wrapper itself is copied and run.
+    inner = getattr(model, "_orig_mod", None)
+    return model if inner is None else unwrapped(inner)

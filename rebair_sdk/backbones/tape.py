@@ -1,11 +1,11 @@
 """Recording what a model does after a given tensor, to do it again on another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 
 class _Slot:
@@ -28,6 +28,8 @@ class Tape(TorchFunctionMode):
         super().__init__()
         self._source, self._output = _Slot(), _Slot()
         self._steps: list[_Step] = []
+        self.upscale = 1
+        """How many times the recorded pixel shuffles enlarge."""
         # Holding the tensors keeps their ids from being reused.
         self._live = {id(source): (self._source, source)}
 
@@ -35,10 +37,12 @@ class Tape(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not any(id(value) in self._live for value in tree_leaves((args, kwargs))):
+        if not any(id(value) in self._live for value in _leaves((args, kwargs))):
             return func(*args, **kwargs)
-        arguments = tree_map(self._remember, (args, kwargs))
+        arguments = _mapped(self._remember, (args, kwargs))
         result = func(*args, **kwargs)
+        if func is torch.pixel_shuffle:
+            self.upscale *= result.shape[-1] // args[0].shape[-1]
         if tensors := _results(result, args):
             self._steps.append(_Step(func, arguments, [self._track(t) for t in tensors]))
         return result
@@ -59,7 +63,7 @@ class Tape(TorchFunctionMode):
             return value.clone() if isinstance(value, Tensor) else value
 
         for step in self._steps:
-            args, kwargs = tree_map(fill, step.arguments)
+            args, kwargs = _mapped(fill, step.arguments)
             results = _results(step.function(*args, **kwargs), args)
             values.update(zip(step.results, results, strict=True))
         return values[self._output]
@@ -77,4 +81,21 @@ class Tape(TorchFunctionMode):
 
 def _results(result: Any, args: Any) -> list[Tensor]:
     """The tensors that a call made. `a[i] = b` returns nothing, and changes its first argument."""
-    return [t for t in tree_leaves(args[0] if result is None else result) if isinstance(t, Tensor)]
+    return [t for t in _leaves(args[0] if result is None else result) if isinstance(t, Tensor)]
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(part)
+    else:
+        yield value
+
+
+def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _mapped(change, part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        parts = [_mapped(change, part) for part in value]
+        return parts if isinstance(value, list) else tuple(parts)
+    return change(value)

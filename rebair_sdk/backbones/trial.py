@@ -1,102 +1,84 @@
-"""Learning a model's quirks by running it on small images."""
+"""Trying a model on small inputs."""
 
-from dataclasses import replace
-from itertools import product
-from typing import Any
+import math
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
+from torch.nn import functional as F
 
-from rebair_sdk.backbones.spec import BackboneSpec, Call
-from rebair_sdk.errors import RebairError, first_line
+from rebair_sdk.backbones.frozen import FrozenModel
 from rebair_sdk.images import read_photo
-from rebair_sdk.pixels import resize, with_channels
+from rebair_sdk.pixels import Size, resize, to_grey, with_channels
 from rebair_sdk.samples import LEFT
+from rebair_sdk.tiling import Region
 
-_POWERS_OF_TWO = (1, 2, 4, 8, 16, 32, 64, 128)
+TRIAL_SIDE = 32
+"""Quick for the largest models, and a multiple of most windows and strides."""
+_EDGE = 2
+"""Input pixels that are not scored, since each model's padding shows there."""
+_NOISE = 25 / 255
+"""For a model that does not enlarge. Denoisers gain on it, whatever strength they were made for."""
+
+_LEAST_CORRELATION = 0.5
+_MOST_OUT_OF_RANGE = 0.2
+"""Of the values. These two tell a picture in other colours from rubbish."""
+_LEAST_CHANGE = 0.01
+"""Below this RMS, the output is only the model's global skip."""
 
 
-def trial_image(channels: int, side: int, device: torch.device) -> Tensor:
-    generator = torch.Generator().manual_seed(0)
-    return torch.rand(1, channels, side, side, generator=generator).to(device)
+class Outcome(NamedTuple):
+    gain: float
+    """In dB over the degraded input, enlarged by bicubic."""
+    is_picture: bool
+    """It shows the photo, if in other colours."""
+    changes_detail: bool
+    """It differs from an interpolation in detail and not in colour, unlike an untrained model."""
 
 
-def trial_photo(channels: int, device: torch.device) -> Tensor:
-    return with_channels(resize(read_photo(LEFT), (40, 56)), channels).to(device)
+def trial_image(channels: int, size: int | Size, device: torch.device) -> Tensor:
+    """1 x C x H x W of uniform noise, the same each time."""
+    size = (size, size) if isinstance(size, int) else size
+    return torch.rand(1, channels, *size, generator=torch.Generator().manual_seed(0)).to(device)
 
 
-class _LargestTensor(TorchFunctionMode):
-    bytes = 0
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor):
-            self.bytes = max(self.bytes, result.numel() * result.element_size())
-        return result
+def trial_photo(channels: int, size: Size, device: torch.device) -> Tensor:
+    """1 x C x H x W in 0..1."""
+    return with_channels(resize(read_photo(LEFT), size), channels).to(device)
 
 
 @torch.no_grad()
-def bytes_per_pixel(
-    run: Call, spec: BackboneSpec, zoom: int, device: torch.device, side: int
-) -> int:
-    """The size of the largest tensor that the model makes, for each pixel of its input."""
-    side = max(side, spec.min_size, spec.size_multiple)
-    with _LargestTensor() as largest:
-        run(spec.module, trial_image(spec.channels, side, device), (side * zoom, side * zoom))
-    # The floor is for scripted modules, whose calls cannot be seen.
-    return max(largest.bytes // side**2, 64 * zoom**2, 256)
-
-
-@torch.no_grad()
-def discover(spec: BackboneSpec, device: torch.device) -> BackboneSpec:
-    """Fill in the scale, the channels and the size rules of a module that nobody has described."""
-    failures: list[str] = []
-
-    def scale_at(channels: int, side: int) -> int | None:
-        try:
-            output = spec.call(spec.module, trial_image(channels, side, device), (side, side))
-        except Exception as error:  # Each model has its own way to reject an input.
-            failures.append(first_line(error))
-            return None
-        if not isinstance(output, Tensor):
-            failures.insert(0, f"it returns a {type(output).__name__}, not a tensor")
-            return None
-        scale = output.shape[-1] // side if output.ndim else 0
-        if scale and output.shape == (1, channels, side * scale, side * scale):
-            return scale
-        failures.insert(0, f"it turns {(1, channels, side, side)} into {tuple(output.shape)}")
-        return None
-
-    for side, channels in product((64, 256), (3, 1)):
-        if scale := scale_at(channels, side):
-            break
-    else:
-        raise RebairError(
-            f"{spec.architecture} does not work as a restoration model, from N x C x H x W to "
-            f"the same or a whole multiple of that size: {failures[0]}."
+def try_on_photo(model: FrozenModel) -> Outcome | None:
+    """None if the model cannot run on it, which its first real call will then explain."""
+    side = TRIAL_SIDE if model.scale > 1 or model.spec.max_size else 2 * TRIAL_SIDE
+    size = side * model.scale, side * model.scale
+    target = trial_photo(model.spec.channels, size, torch.device("cpu"))
+    image = resize(target, (side, side))
+    if model.scale == 1:
+        image = image + _NOISE * torch.randn(
+            image.shape, generator=torch.Generator().manual_seed(0)
         )
-    multiple = next((m for m in _POWERS_OF_TWO if scale_at(channels, side + m) == scale), side)
-    sides = (n for n in _POWERS_OF_TWO if multiple <= n < side)
-    smallest = next((n for n in sides if scale_at(channels, n) == scale), side)
-    return replace(spec, scale=scale, channels=channels, size_multiple=multiple, min_size=smallest)
+    image = image.clamp(0, 1)
+    try:
+        output = model(image.to(model.device), size).cpu()
+    except Exception:  # Each model has its own way to reject an input.
+        return None
+    if output.shape != target.shape or not output.isfinite().all():
+        return Outcome(-math.inf, is_picture=False, changes_detail=False)
+    inner = Region(0, 0, *size).grown(-_EDGE * model.scale)
+    output, target = inner.of(output), inner.of(target)
+    skips = (F.interpolate(image, size, mode=mode) for mode in ("nearest", "bilinear", "bicubic"))
+    change = min((output - inner.of(skip) for skip in skips), key=_rms)
+    greys = torch.stack([to_grey(output).flatten(), to_grey(target).flatten()])
+    out_of_range = ((output - 0.5).abs() > 0.6).float().mean()
+    return Outcome(
+        gain=20 * math.log10(_rms(inner.of(resize(image, size)) - target) / _rms(output - target)),
+        is_picture=bool(
+            greys.corrcoef()[0, 1].abs() > _LEAST_CORRELATION and out_of_range < _MOST_OUT_OF_RANGE
+        ),
+        changes_detail=_rms(change) > max(_LEAST_CHANGE, 2 * _rms(resize(change, (8, 8)))),
+    )
 
 
-@torch.no_grad()
-def last_layer(spec: BackboneSpec, device: torch.device) -> str | None:
-    """The name of the last layer with weights that runs, if that is its only run."""
-    names: dict[nn.Module, str] = {
-        layer: name
-        for name, layer in spec.module.named_modules()
-        if any(True for _ in layer.parameters(False))
-    }
-    order: list[str] = []
-    hooks = [
-        layer.register_forward_pre_hook(lambda m, _: order.append(names[m])) for layer in names
-    ]
-    side = max(spec.min_size, 32)
-    side += -side % spec.size_multiple
-    spec.call(spec.module, trial_image(spec.channels, side, device), (side, side))
-    for hook in hooks:
-        hook.remove()
-    return order[-1] if order and order.count(order[-1]) == 1 else None
+def _rms(values: Tensor) -> float:
+    return float(values.double().square().mean().sqrt())

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import traceback
 import warnings
 from functools import cache
 from importlib.metadata import version
@@ -38,11 +39,13 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")] = False,
 ) -> None:
-    pass
+    context.ensure_object(dict)["debug"] = debug
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -53,11 +56,14 @@ def main(arguments: list[str] | None = None) -> None:
     complain_once = cache(complain)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain_once(f"Warning: {message}")
+        options = {"debug": False}
         try:
-            app(arguments, prog_name="rebair")
-        except RebairError as error:
-            complain(f"Error: {error}")
-            sys.exit(1)
-        except OSError as error:
-            complain(f"Error: {error.filename or 'The system reports'}: {first_line(error)}.")
+            app(arguments, prog_name="rebair", obj=options)
+        except (RebairError, OSError) as error:
+            if options["debug"]:
+                traceback.print_exc()
+            if isinstance(error, OSError):
+                complain(f"Error: {error.filename or 'The system reports'}: {first_line(error)}.")
+            else:
+                complain(f"Error: {error}")
             sys.exit(1)

@@ -37,7 +37,7 @@ def new_plugin(
         raise RebairError(
             f"'{name}' is no plugin name: use up to 60 of a-z, then digits and hyphens."
         )
-    if name == "sdk" or name in entry_points(group="rebair").names:
+    if name in ("sdk", "none") or name in entry_points(group="rebair").names:
         raise RebairError(f"The name '{name}' is taken by an installed package: choose another.")
     folder = as_path(output or f"rebair-{name}")
     if (real := Path(os.path.realpath(folder))).exists() and (

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from rebair_sdk import BackboneSpec, RebairError, psnr, wrap
-from rebair_sdk.backbones import backbone
+from rebair_sdk.backbones import mixed_precision, tiled
 from rebair_sdk.testing import check_backbone, photo
 
 
@@ -23,7 +23,7 @@ def test_trial_runs_find_an_unknown_models_rules():
     [
         (nn.Flatten(), r"turns \(1, .* into"),
         (nn.Conv2d(5, 5, 1), "channels"),
-        (nn.AdaptiveMaxPool2d(4, return_indices=True), "returns a tuple"),
+        (nn.AdaptiveMaxPool2d(4, return_indices=True), r"into \(1, ., 4, 4\).*BackboneSpec"),
         (len, "builtin.*give an nn.Module"),
         ("tiny-edsr-x9", "neither a file nor a name"),
     ],
@@ -34,11 +34,11 @@ def test_what_is_not_a_restoration_model_is_refused(model, message):
 
 
 def test_a_large_input_is_tiled_without_seams():
-    whole, tiled = (
+    whole, in_tiles = (
         wrap("tiny-edsr-x2", addon=None, precision="fp32", tile=tile)(photo(150, 171))
         for tile in (None, 64)
     )
-    torch.testing.assert_close(tiled, whole)
+    torch.testing.assert_close(in_tiles, whole)
 
 
 class Hungry(nn.Module):
@@ -60,7 +60,7 @@ def test_tiles_follow_what_an_unknown_model_needs(width):
     restorer, image = wrap(Hungry(width), addon=None), torch.rand(1, 3, 900, 1100)
     torch.testing.assert_close(restorer(image), image)
     largest = restorer.backbone.module.largest
-    assert largest == 3 * 900 * 1100 if width == 3 else 4 * largest < 2 * backbone._TILE_BYTES
+    assert largest == 3 * 900 * 1100 if width == 3 else 4 * largest < 2 * tiled.TILE_BYTES
 
 
 def test_tiles_shrink_when_memory_runs_out(device):
@@ -97,7 +97,7 @@ def fragile(*arguments, **options):
 
 @pytest.mark.parametrize(("error", "chosen"), [(0, "bf16"), (9, "fp32"), (torch.nan, "fp32")])
 def test_auto_takes_bf16_only_where_it_changes_next_to_nothing(monkeypatch, error, chosen):
-    monkeypatch.setattr(backbone, "fast_precisions", lambda device: ["bf16"])
+    monkeypatch.setattr(mixed_precision, "fast_precisions", lambda device: ["bf16"])
     assert fragile(error).backbone.precision == chosen
 
 

@@ -1,4 +1,5 @@
 import io
+import re
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,13 +11,14 @@ import torch
 from helpers import run
 from rebair_edsr.network import EDSR
 from rebair_sdk import Offer, RebairError, hookimpl, using_plugin, wrap
+from rebair_sdk.backbones import downloads
 
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     """A server on loopback that answers as a plain site and as a model hub."""
     torch.save(EDSR(3, 8, 1).state_dict(), file := io.BytesIO())
-    whole, fetched = file.getvalue(), []
+    whole, fetched, finished = file.getvalue(), [], threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -27,6 +29,14 @@ def site(tmp_path, monkeypatch):
             self.end_headers()
 
         def do_GET(self):
+            if "silent" in self.path:
+                finished.wait(20)
+                return
+            if self.path.startswith("/api/"):
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(b'{"id": "org/repo"}')
+                return
             fetched.append(self.path)
             self.do_HEAD()
             self.wfile.write(whole[:999] if "cut" in self.path else whole)
@@ -45,6 +55,7 @@ def site(tmp_path, monkeypatch):
         }.items():
             monkeypatch.setenv(name, str(value))
         yield SimpleNamespace(url=url, fetched=fetched)
+        finished.set()
         server.shutdown()
 
 
@@ -53,7 +64,7 @@ def test_a_url_is_downloaded_once_with_a_progress_bar(site, capsys):
         backbone = wrap(f"{site.url}/model.pth?token=secret").backbone
         assert (backbone.scale, backbone.name) == (3, "model.pth")
     assert len(site.fetched) == 1
-    assert "100%" in capsys.readouterr().err
+    assert re.search(r"Downloading .* ([\d.]+)/\1 kB", capsys.readouterr().err)
 
 
 def test_files_of_one_name_at_two_urls_are_kept_apart(site):
@@ -73,6 +84,36 @@ def test_a_failed_download_is_explained_and_not_kept(site, tmp_path, name, cause
         wrap(f"{site.url}/{name}?token=secret")
     assert "secret" not in str(refusal.value)
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_silent_server_is_given_up(site, monkeypatch):
+    monkeypatch.setattr(downloads, "_TIMEOUT_SECONDS", 0.1)
+    with pytest.raises(RebairError, match=r"silent\.pth \(timed out\)"):
+        wrap(f"{site.url}/silent.pth")
+
+
+HUB_PATHS = {
+    "hf://org/repo@refs/pr/3/a.pth": "/org/repo/resolve/refs%2Fpr%2F3/a.pth",
+    "hf://org/other@my%2Fbranch/b.pth": "/org/other/resolve/my%2Fbranch/b.pth",
+    "hf://datasets/org/repo/c.pth": "/datasets/org/repo/resolve/main/c.pth",
+    "hf://spaces/org/repo@v2/sub/d.pth": "/spaces/org/repo/resolve/v2/sub/d.pth",
+}
+FETCH = """
+import sys, huggingface_hub as hub
+from types import SimpleNamespace
+from rebair_sdk.backbones.downloads import fetch_weights
+if sys.argv[1] == "older":
+    names = {name: getattr(hub, name) for name in ("HfFileSystem", "hf_hub_download")}
+    sys.modules["huggingface_hub"] = SimpleNamespace(**names)
+for url in sys.argv[2:]:
+    fetch_weights(url)
+"""
+
+
+@pytest.mark.parametrize("client", ["present", "older"])
+def test_hub_addresses_are_read_as_the_hub_reads_them(site, client):
+    run(sys.executable, "-c", FETCH, client, *HUB_PATHS)
+    assert [path for path in site.fetched if ".pth" in path] == list(HUB_PATHS.values())
 
 
 HUB = """

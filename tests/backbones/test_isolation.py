@@ -93,9 +93,9 @@ def test_a_half_precision_module_stays_so():
 
 
 def test_a_model_cannot_overwrite_the_callers_image():
-    image = photo(8, 8) - 0.5
-    wrap(nn.ReLU(inplace=True))(image)
-    assert image.min() < 0
+    image = photo(8, 8)
+    wrap(nn.Hardtanh(0.9, 1, inplace=True))(image)
+    assert torch.equal(image, photo(8, 8))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

@@ -1,6 +1,7 @@
 """Every built-in backbone plugin, on small models with random weights."""
 
 import importlib
+import pickle
 import sys
 import types
 from importlib.metadata import distribution
@@ -14,9 +15,11 @@ from spandrel.architectures.SwinIR import SwinIR
 from spandrel_extra_arches import EXTRA_REGISTRY
 from torch import nn
 
+from device_work import DeviceWork
+from look_alikes import OriginalEdsr, SrttaEdsr, SuperImageEdsr, trained
 from rebair_edsr.network import EDSR
 from rebair_liif import network as liif
-from rebair_sdk import RebairError, psnr, registry, wrap
+from rebair_sdk import RebairError, RebairWarning, psnr, registry, wrap
 from rebair_sdk.images import read_picture
 from rebair_sdk.testing import check_backbone, photo
 from small_backbones import MODELS, SWIN
@@ -155,37 +158,76 @@ def test_wrappers_are_seen_through(wrapper):
     torch.testing.assert_close(restorer(photo(9, 9)), model.cpu()(photo(9, 9)))
 
 
-class OriginalEdsr(nn.Module):
-    """Has the original's names, and works in 0..255 as it does."""
+@pytest.mark.parametrize("is_trained", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "white"), [(OriginalEdsr, 255), (SrttaEdsr, 255), (SuperImageEdsr, 1)]
+)
+def test_an_edsr_with_the_original_names_is_fed_in_its_own_range(kind, white, is_trained, tmp_path):
+    model = kind(trained() if is_trained else EDSR(2, 8, 1))
+    check_backbone(model, expected=lambda image: model(image * white) / white)
+    # A file does not say whether the mean shifts run, and only trained weights show it.
+    for one in (model, saved(model, tmp_path)) if is_trained or white == 255 else [model]:
+        restorer = wrap(one, precision="fp32")
+        assert restorer.backbone.spec.feature_unit == white
+        assert restorer.backbone.feature_channels > 3
+        torch.testing.assert_close(restorer(photo(9, 9)), model(photo(9, 9) * white) / white)
 
-    def __init__(self):
-        super().__init__()
-        self.sub_mean, self.add_mean = nn.Conv2d(3, 3, 1), nn.Conv2d(3, 3, 1)
-        for shift, sign in ((self.sub_mean, -1), (self.add_mean, 1)):
-            shift.weight.data, shift.bias.data = (
-                torch.eye(3).view(3, 3, 1, 1),
-                sign * torch.tensor([99.0, 90, 80]),
-            )
-        conv, self.head = (
-            lambda n=8: nn.Conv2d(8, n, 3, padding=1),
-            nn.Sequential(nn.Conv2d(3, 8, 3, padding=1)),
-        )
-        block = nn.ModuleDict({"body": nn.Sequential(conv(), nn.ReLU(), conv())})
-        self.body = nn.ModuleList([block, conv()])
-        self.tail = nn.Sequential(nn.Sequential(conv(32), nn.PixelShuffle(2)), conv(3))
 
+class ClampedEdsr(EDSR):
     def forward(self, image):
-        x = self.head(self.sub_mean(image))
-        return self.add_mean(self.tail(x + self.body[1](x + self.body[0].body(x))))
+        return super().forward(image).clamp(0.3, 0.6)
 
 
-def test_the_original_edsr_is_fed_in_its_own_range(tmp_path):
-    model = OriginalEdsr()
-    check_backbone(model)
+def test_a_module_with_a_forward_pass_of_its_own_keeps_its_output():
+    model, image = ClampedEdsr(2, 8, 1), photo(9, 9)
+    with pytest.warns(RebairWarning, match="encoder and decoder for EDSR.*last layer"):
+        restorer = wrap(model, precision="bf16")
+    assert restorer.backbone.spec.split is None
+    assert 0.3 <= restorer(image).min() <= restorer(image).max() <= 0.6001
+    backbone = wrap(model, split="conv_last", precision="fp32").backbone
+    assert torch.equal(backbone.decode(*backbone.encode(image)), model(image))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_architecture_has_a_written_encoder_and_decoder(name):
+    backbone = wrap(MODELS[name](), addon=None, precision="fp32").backbone
+    package, image = f"rebair_{name.split('/')[0]}.split.", photo(9, 13, backbone.spec.channels)
+    assert package in repr(backbone.encoder)
+    assert package in repr(backbone.decoder)
+    assert torch.equal(backbone.decoder(*backbone.encoder(image)), backbone(image))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("split", ["auto", "image"])
+@pytest.mark.parametrize("name", MODELS)
+def test_encoding_and_decoding_never_wait_for_the_device(name, split, precision):
+    backbone = wrap(MODELS[name](), addon=None, split=split, precision=precision).backbone
+    images = photo(9, 13, backbone.spec.channels).repeat(2, 1, 1, 1)
+    with DeviceWork() as work:
+        backbone.decode(*backbone.encode(images))
+    assert work.calls
+    assert not work.waits
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_backbone_pickles(name, tmp_path):
+    model = MODELS[name]()
     for one in (model, saved(model, tmp_path)):
-        torch.testing.assert_close(
-            wrap(one, precision="fp32")(photo(9, 9)), model(photo(9, 9) * 255) / 255
-        )
+        backbone = wrap(one, addon=None, precision="fp32").backbone
+        twin, image = pickle.loads(pickle.dumps(backbone)), photo(9, 13, backbone.spec.channels)
+        assert torch.equal(twin.decode(*twin.encode(image)), backbone(image))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"upscale": 2, "upsampler": "nearest+conv"},
+        {"upscale": 8, "upsampler": "nearest+conv"},
+        {"upscale": 4, "upsampler": "pixelshuffle", "start_unshuffle": 2},
+    ],
+)
+def test_swinirs_rarer_forms_are_split_too(options):
+    check_backbone(SwinIR(**options, **SWIN), split="features")
 
 
 @pytest.fixture
