@@ -36,6 +36,8 @@ def test_the_tutorial_ends_with_a_trained_addon(rebair, install, scenes, tmp_pat
     (tmp_path / "photos").symlink_to(scenes)
     tutorial = (ROOT / "docs/tutorial.md").read_text()
     rebair("new-plugin", "my-net")
+    shown = re.search(r"```python\n(class MyNetEncoder.*?)```", tutorial, re.S)[1]
+    assert shown in (tmp_path / "rebair-my-net/rebair_my_net/__init__.py").read_text()
     install(tmp_path / "rebair-my-net")
     run(sys.executable, "-c", re.search(r"```python\n(import torch.*?)```", tutorial, re.S)[1])
     command = re.search(r"^rebair (train .*) --steps", tutorial, re.M)[1].split()
@@ -61,8 +63,9 @@ def test_a_bad_name_or_folder_is_refused(rebair, tmp_path, monkeypatch, name, me
     assert len(list(tmp_path.rglob("*"))) == 2
 
 
-def test_the_example_plugin_gives_esrgan_a_feature_split(install, tmp_path):
-    torch.save(ESRGAN(num_filters=8, num_blocks=1).state_dict(), tmp_path / "esrgan.pth")
+@pytest.mark.parametrize("options", [{}, {"in_nc": 12, "shuffle_factor": 2}])
+def test_the_example_plugin_gives_esrgan_a_feature_split(install, tmp_path, options):
+    torch.save(ESRGAN(num_filters=8, num_blocks=1, **options).state_dict(), tmp_path / "esrgan.pth")
     install(ROOT / "examples/rebair-esrgan")
     code = (
         "from rebair_sdk import wrap, testing; testing.check_backbone('esrgan.pth');"
