@@ -57,8 +57,8 @@ def _claimed(model: Any, plugin: str | None, settings: Mapping[str, Any]) -> Ite
             except Exception as error:  # The plugin has a bug, or the model only resembles its own.
                 raise RebairError(
                     f"The plugin '{name}' failed on it ({registry.cause_of(error)}): if that is "
-                    "not its architecture, build the model yourself and "
-                    'pass it to wrap() with plugin="none".'
+                    "not its architecture, build the model yourself and pass it to wrap() with "
+                    'plugin="none".'
                 ) from error
         if spec:
             yield spec

@@ -64,7 +64,8 @@ def confirm_settings(model: FrozenModel, name: str, rebuilt: Rebuild) -> FrozenM
         if not guess.is_picture:
             raise RebairError(f"{complaint}: {_REMEDY}.")
         _warn(complaint)
-    elif not (is_sound or guess.is_picture):
+    # An unknown module may be meant to change colours. A plugin's architecture hardly is.
+    elif not is_sound and (spec.alternatives or not guess.is_picture):
         doubtful = sorted({key for settings in spec.alternatives for key in settings})
         names = ", ".join(doubtful) or "pixel_range"
         causes = f"it is untrained, or needs {names}"

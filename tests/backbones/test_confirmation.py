@@ -109,6 +109,14 @@ def test_what_an_edsr_file_does_not_record_is_found(res_scale, img_range, tmp_pa
     torch.testing.assert_close(output_of(tmp_path / "model.pth"), net(photo(16, 16)))
 
 
+def test_a_file_that_no_usual_setting_suits_is_warned_of():
+    weights = dict(trained().state_dict())
+    weights["conv_last.bias"] = weights["conv_last.bias"] + 40
+    with pytest.warns(RebairWarning, match="does not resemble.*img_range, mean, res_scale"):
+        wrap(weights)
+    wrap(weights, settings={"res_scale": 1, "img_range": 255, "mean": [0.45, 0.44, 0.4]})
+
+
 def test_settings_that_the_user_gives_are_never_replaced():
     net = trained()
     model = EDSR(2, len(net.conv_first.weight), len(net.body), res_scale=0.1)
