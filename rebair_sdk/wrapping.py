@@ -54,7 +54,7 @@ def wrap(
             one for each stage, with None for a stage that is to go on from the one before.
         adapt: A test-time adaptation, by name or as an object.
         precision: "auto" takes the fastest type that is safe for the device and the model.
-        device: "auto" leaves a live module where it is, and puts a file on CUDA if there is one.
+        device: "auto" leaves a live module where it is, and puts a file on a GPU that works.
         tile: The side of the model's tiles, in pixels of its input, or None for no tiles. "auto"
             cuts up only inputs that would need gigabytes.
         quality: "fast" stops after the add-on's first stage.

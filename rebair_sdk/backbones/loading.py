@@ -1,5 +1,6 @@
 """From whatever the user calls a model to a `Backbone`."""
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping
@@ -23,7 +24,7 @@ from rebair_sdk.backbones.spec import BackboneSpec, Split
 from rebair_sdk.backbones.state_dicts import Weights
 from rebair_sdk.errors import RebairError, RebairWarning
 from rebair_sdk.files import PathLike, as_path
-from rebair_sdk.precision import checked_device
+from rebair_sdk.precision import checked_device, default_device
 
 
 def load_backbone(
@@ -34,6 +35,8 @@ def load_backbone(
     device: str | torch.device = "auto",
 ) -> Backbone:
     """The arguments are those of `wrap`."""
+    if isinstance(model, Backbone):
+        return copy.copy(model)
     given = settings or {}
     is_file = isinstance(model, str | os.PathLike)
     if is_file:
@@ -44,7 +47,7 @@ def load_backbone(
 
     spec = _described(model, shown, plugin, given)
     if is_file:
-        name, home = Path(shown).name, torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name, home = Path(shown).name, default_device() if device == "auto" else device
     else:
         name, tensors = spec.architecture, chain(spec.module.parameters(), spec.module.buffers())
         home = next((tensor.device for tensor in tensors), torch.device("cpu"))

@@ -128,7 +128,7 @@ class _Run:
         pool = Pool(training, task, config, readers)
         pool.after(self.step * self.crops, lambda *n: on_progress(Progress("reading", *n)))
         validation, own = Validation(held_out, task, config.longest_side, processes), self.restorer
-        shipped = wrap(task.backbone.spec, precision=own.asked_precision, device=own.device)
+        shipped = wrap(task.backbone, precision=own.asked_precision, tile=task.backbone.tile)
         shipped_gains = validation.gains(shipped)
         progress = replace(progress, shipped_gain=fmean(shipped_gains), scenes=words)
 

@@ -2,8 +2,8 @@ import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import spandrel
 import torch
+from spandrel.architectures.DCTLSA import DCTLSA
 from spandrel.architectures.SPAN import SPAN
 from torch import nn
 
@@ -37,8 +37,7 @@ def touchy_model(request):
     """In train mode, one forward pass changes each of these."""
     if request.param == "SPAN":
         return SPAN(num_in_ch=3, num_out_ch=3, feature_channels=16, upscale=4).train()
-    path = request.getfixturevalue("shared") / "data/weights/DCTLSA_x4.pth"
-    return spandrel.ModelLoader().load_from_file(path).model.train()
+    return DCTLSA(upscale=4).train()
 
 
 def test_the_users_module_is_never_changed(touchy_model, scenes, tmp_path):

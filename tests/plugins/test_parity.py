@@ -54,6 +54,8 @@ def test_named_models_point_at_the_published_files(shared):
         json.dumps(json.loads(p.read_text())["checkpoint"]) for p in shared.glob("parity/*/*.json")
     )
     urls = [offer.load() for offer in registry.offers("rebair_backbones").values()]
+    # The notes lack Real-ESRGAN, whose names have a test of their own.
+    urls = [url for url in urls if "/Real-ESRGAN/" not in url]
     published = [url.removesuffix("?dl=1") for url in urls if url.startswith("https://")]
     assert len(published) == 14
     # The notes abbreviate Restormer's fixed-noise files as {blind,sigma25,sigma50}.

@@ -4,6 +4,7 @@ import sys
 import pytest
 import spandrel
 import torch
+from spandrel.architectures.Compact import Compact
 from spandrel.architectures.DnCNN import DnCNN
 from spandrel.architectures.DRUNet import DRUNet
 from spandrel.architectures.FBCNN import FBCNN
@@ -13,6 +14,7 @@ from spandrel.architectures.SeemoRe import SeemoRe
 
 from helpers import run
 from rebair_sdk import RebairError, describe, wrap
+from rebair_sdk.backbones import downloads
 from rebair_sdk.testing import check_backbone, photo
 
 SPECIAL_CALLS = {
@@ -74,6 +76,15 @@ def test_a_face_model_says_what_size_it_takes():
     assert describe(face).max_size == 512
     with pytest.raises(RebairError, match="GFPGAN takes at most 512x512"):
         wrap(face, addon=None)(torch.rand(1, 3, 600, 400))
+
+
+def test_real_esrgan_is_fetched_by_name_from_its_authors(monkeypatch):
+    asked, weights = [], Compact(num_feat=8, num_conv=2).state_dict()
+    monkeypatch.setattr(downloads, "fetch_weights", lambda url: asked.append(url) or weights)
+    assert wrap("real-esrgan-general-x4", addon=None).backbone.scale == 4
+    assert asked == [
+        "https://github.com/xinntao/Real-ESRGAN/releases/download/v0.2.5.0/realesr-general-x4v3.pth"
+    ]
 
 
 QUIET = """
