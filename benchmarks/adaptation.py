@@ -13,12 +13,13 @@ import numpy as np
 import torch
 from common import DATA, EVAL_SCENES, set5_psnr
 
-from rebair_sdk import Degradation, Restorer, load_adaptation, psnr, wrap
+from rebair_sdk import Restorer, load_adaptation, psnr, wrap
+from rebair_sdk.data import Degradation
+from rebair_sdk.data.scenes import Scene
 from rebair_sdk.evaluation.cases import make_case
 from rebair_sdk.evaluation.report import Row
 from rebair_sdk.evaluation.scoring import Scorer
 from rebair_sdk.ops.degradations import blur_kernel, convolve
-from rebair_sdk.scenes import Scene
 
 SCENES = EVAL_SCENES[::3]
 TINY, DCTLSA = "tiny-edsr-x2", DATA / "weights/DCTLSA_x2.pth"

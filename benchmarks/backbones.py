@@ -9,9 +9,10 @@ from statistics import fmean
 from common import DATA, EVAL_SCENES, set5_psnr, validation_scenes
 from torch import nn
 
-from rebair_sdk import Degradation, psnr, wrap
+from rebair_sdk import psnr, wrap
+from rebair_sdk.data import Degradation
+from rebair_sdk.data.scenes import Scene
 from rebair_sdk.evaluation.cases import make_case
-from rebair_sdk.scenes import Scene
 
 
 def mean_psnr(

@@ -12,9 +12,10 @@ from statistics import fmean, median
 import torch
 from torch import Tensor
 
-from rebair_sdk import Restorer, psnr, resize
-from rebair_sdk.images import Picture, read_photo, read_picture, write_picture
-from rebair_sdk.scenes import Scene, as_target, find_scenes
+from rebair_sdk import Restorer, psnr
+from rebair_sdk.data.scenes import Scene, as_target, find_scenes
+from rebair_sdk.io import Picture, read_photo, read_picture, write_picture
+from rebair_sdk.ops import resize
 from rebair_sdk.training.dataset import split_scenes
 
 SHARED = Path(os.environ.get("REBAIR_DATA", "../shared"))

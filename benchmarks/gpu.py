@@ -16,7 +16,8 @@ import torch
 from common import JOBS, as_files, job, seconds
 from torch import Tensor
 
-from rebair_sdk import Restorer, network_runner, wrap
+from rebair_sdk import Restorer, wrap
+from rebair_sdk.inference import network_runner
 
 BACKBONE = "tiny-edsr-x4"
 

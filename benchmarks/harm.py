@@ -11,9 +11,12 @@ import torch
 from common import EVAL_SCENES, unrelated_to
 from torch import Tensor
 
-from rebair_sdk import Degradation, Region, psnr, read_photos, resize, size_of, to_rgb, wrap
+from rebair_sdk import Region, psnr, wrap
+from rebair_sdk.data import Degradation
+from rebair_sdk.data.scenes import Scene
 from rebair_sdk.evaluation.cases import make_case
-from rebair_sdk.scenes import Scene
+from rebair_sdk.ops import resize, size_of, to_rgb
+from rebair_sdk.plugin import read_photos
 
 RESTORER = wrap("tiny-edsr-x4")
 WARMER_AND_DARKER = torch.tensor([0.8, 0.65, 0.5]).view(1, 3, 1, 1)

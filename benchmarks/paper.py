@@ -17,9 +17,6 @@ import torch
 
 from rebair_sdk import (
     AddonConfig,
-    Phase,
-    Processes,
-    Progress,
     RebairError,
     Report,
     Restorer,
@@ -29,9 +26,11 @@ from rebair_sdk import (
     train,
     wrap,
 )
+from rebair_sdk.data.datasets import read_scenes
 from rebair_sdk.evaluation.perceptual import Lpips
-from rebair_sdk.files import write_bytes
-from rebair_sdk.layouts import read_scenes
+from rebair_sdk.training import Phase, Progress
+from rebair_sdk.utils.distributed import Processes
+from rebair_sdk.utils.files import write_bytes
 
 TRAINING_SET = "LMR-train"
 TEST_SETS = {"LMR-test": "lmr", "CUFED5": "cufed5", "WR-SR": "wr-sr"}

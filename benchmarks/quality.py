@@ -13,10 +13,11 @@ from common import DATA, EVAL_SCENES, unrelated_to
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk import Degradation, wrap
+from rebair_sdk import wrap
+from rebair_sdk.data import Degradation
+from rebair_sdk.data.scenes import Scene
 from rebair_sdk.evaluation.scoring import Scorer
-from rebair_sdk.pixels import to_bytes
-from rebair_sdk.scenes import Scene
+from rebair_sdk.ops.colour import to_bytes
 
 WEIGHTS, BICUBIC = DATA / "weights", nn.Upsample(scale_factor=3, mode="bicubic")
 DCTLSA, FORMAT_1 = WEIGHTS / "DCTLSA_x4.pth", Path(__file__).parents[1] / "tests/stored/1/general"

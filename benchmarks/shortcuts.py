@@ -8,8 +8,10 @@ from unittest.mock import patch
 
 from common import EVAL_SCENES
 
-from rebair_sdk import Degradation, pipeline, wrap
+from rebair_sdk import wrap
+from rebair_sdk.data import Degradation
 from rebair_sdk.evaluation.scoring import Scorer
+from rebair_sdk.inference import pipeline
 
 
 def scores(**options: object) -> list[float]:

@@ -17,10 +17,11 @@ import torch
 from common import JOBS, SCENE, SHARED, as_files, job, report, seconds, stand_in, yardstick
 from stages import breakdown
 
-from rebair_sdk import AddonConfig, Degradation, load_matcher, wrap
+from rebair_sdk import AddonConfig, load_matcher, wrap
+from rebair_sdk.data import Degradation
 from rebair_sdk.evaluation.costs import peak_memory_gb
-from rebair_sdk.images import Picture, read_photo, write_picture
-from rebair_sdk.pixels import resize
+from rebair_sdk.io import Picture, read_photo, write_picture
+from rebair_sdk.ops.resizing import resize
 
 # A child's peak memory counts its parent's, so a small process in between reads it.
 MEASURED = (

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from unittest.mock import patch
 
-from rebair_sdk import network, pipeline, restorer, result
 from rebair_sdk.backbones.backbone import Backbone
+from rebair_sdk.inference import network, pipeline, restorer, result
 from rebair_sdk.refiner.aligning_stage import AligningStage
 
 STAGES = {

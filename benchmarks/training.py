@@ -12,13 +12,13 @@ import torch
 from common import TRAINING_FOLDERS
 
 from rebair_sdk import TrainConfig, wrap
-from rebair_sdk.processes import ALONE
-from rebair_sdk.scenes import find_scenes
+from rebair_sdk.data.scenes import find_scenes
 from rebair_sdk.training.batches import Batch, make_batch
 from rebair_sdk.training.dataset import Pool
-from rebair_sdk.training.learner import Learner
 from rebair_sdk.training.schedule import Schedule
 from rebair_sdk.training.tasks import load_tasks
+from rebair_sdk.training.trainer import Learner
+from rebair_sdk.utils.distributed import ALONE
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from device_work import DeviceWork

@@ -8,9 +8,11 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional as F
 
-from rebair_sdk import AddonConfig, Match, Matcher, StageConfig
-from rebair_sdk.images import Picture, read_picture, write_picture
-from rebair_sdk.pixels import resize, to_bytes
+from rebair_sdk import AddonConfig, Match, Matcher
+from rebair_sdk.io import Picture, read_picture, write_picture
+from rebair_sdk.ops.colour import to_bytes
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.refiner import StageConfig
 from rebair_sdk.samples import LEFT, RIGHT
 from skips import NO_CUDA
 

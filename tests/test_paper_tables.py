@@ -9,9 +9,10 @@ import torch
 
 import published
 import stand_ins
-from rebair_sdk import AddonConfig, TrainConfig, layouts
+from rebair_sdk import AddonConfig, TrainConfig
+from rebair_sdk.data import datasets
+from rebair_sdk.data.scenes import Protocol
 from rebair_sdk.refiner.addon import Addon
-from rebair_sdk.scenes import Protocol
 from small_backbones import MODELS
 
 ROOT = Path(__file__).parents[1]
@@ -58,8 +59,10 @@ def arguments(tmp_path_factory):
 
 @pytest.fixture
 def _small_canvas(monkeypatch):
-    smaller = layouts.LAYOUTS["cufed5"]._replace(read=layouts._cufed5(5, Protocol(least_canvas=48)))
-    monkeypatch.setitem(layouts.LAYOUTS, "cufed5", smaller)
+    smaller = datasets.LAYOUTS["cufed5"]._replace(
+        read=datasets._cufed5(5, Protocol(least_canvas=48))
+    )
+    monkeypatch.setitem(datasets.LAYOUTS, "cufed5", smaller)
 
 
 @pytest.mark.usefixtures("alexnet_stand_in", "_small_canvas")

@@ -12,7 +12,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from helpers import PaddedNet, Shift, small_addon, stereo_pair
-from rebair_sdk import TrainConfig, load_adaptation, psnr, resize, train, wrap
+from rebair_sdk import TrainConfig, load_adaptation, psnr, train, wrap
+from rebair_sdk.ops import resize
 from rebair_sdk.samples import LEFT
 from rebair_sdk.testing import photo
 

@@ -18,13 +18,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rebair_ccn.network import STRIDE, Branch
-from rebair_sdk import inside, pixel_grid, project, sample
-from rebair_sdk.files import atomic_write, write_bytes
-from rebair_sdk.images import read_picture
-from rebair_sdk.pixels import pad_to, resize, size_of, to_bytes, to_rgb
-from rebair_sdk.precision import computing_in, fastest_precision
-from rebair_sdk.scenes import find_scenes
+from rebair_sdk.data.scenes import find_scenes
+from rebair_sdk.io import read_picture
+from rebair_sdk.ops import inside, pixel_grid, project, sample
+from rebair_sdk.ops.colour import to_bytes, to_rgb
+from rebair_sdk.ops.padding import pad_to
+from rebair_sdk.ops.resizing import resize, size_of
 from rebair_sdk.training.dataset import split_scenes
+from rebair_sdk.utils.devices import computing_in, fastest_precision
+from rebair_sdk.utils.files import atomic_write, write_bytes
 
 SIDE, BATCH, CORNER_SHIFT, BORDER = 160, 8, 9, 10
 NEAR_CELLS, FEWEST_PAIRS, TEMPERATURE, DISTILLATION = 4, 128, 0.15, 15

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-from rebair_sdk import AddonConfig, addon_files, wrap
+from rebair_sdk import AddonConfig, wrap
+from rebair_sdk.inference import addon_files
 
 RENAMED = {
     "read_own": "read_image",

@@ -15,13 +15,13 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch.nn import functional as F
 
-from rebair_sdk import corruptions
-from rebair_sdk.muon import make_optimizers, set_rate
+from rebair_sdk.data import corruptions
+from rebair_sdk.data.scenes import find_scenes
 from rebair_sdk.ops.degradations import BLUR_SHAPES, COLOUR_AXES, blur_kernel, jpeg_table_scale
-from rebair_sdk.precision import computing_in, fastest_precision
-from rebair_sdk.scenes import find_scenes
 from rebair_sdk.training.dataset import split_scenes
 from rebair_sdk.training.schedule import rate_at
+from rebair_sdk.utils.devices import computing_in, fastest_precision
+from rebair_sdk.utils.optim import make_optimizers, set_rate
 from rebair_srtta.network import STRENGTH_FLOORS, TILE, DamageNetwork
 
 STEPS, BATCH, RATE = 3000, 48, 4e-3

@@ -20,7 +20,10 @@ from tiny_edsr import BLOCKS, CHANNELS, collapsed_forward, draw_batch, in_units,
 from torch import Tensor
 
 from rebair_edsr.network import EDSR
-from rebair_sdk import Degradation, make_optimizers, set_rate, to_rgb, with_channels, wrap
+from rebair_sdk import wrap
+from rebair_sdk.data import Degradation
+from rebair_sdk.ops import to_rgb, with_channels
+from rebair_sdk.plugin import make_optimizers, set_rate
 from rebair_sdk.training.schedule import rate_at
 from rebair_unet.network import TinyUnet
 

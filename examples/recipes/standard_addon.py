@@ -14,8 +14,9 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from rebair_sdk import AddonConfig, Progress, Task, TrainConfig, load_matcher, ops, train, wrap
-from rebair_sdk.addon_files import CONFIG, WEIGHTS
+from rebair_sdk import AddonConfig, Task, TrainConfig, load_matcher, ops, train, wrap
+from rebair_sdk.inference.addon_files import CONFIG, WEIGHTS
+from rebair_sdk.training import Progress
 
 FOLDERS = ("train", "singles")
 SETTINGS = TrainConfig(

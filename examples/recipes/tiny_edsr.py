@@ -20,8 +20,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_edsr.network import EDSR
-from rebair_sdk.muon import make_optimizers, set_rate
 from rebair_sdk.training.schedule import rate_at
+from rebair_sdk.utils.optim import make_optimizers, set_rate
 
 CHANNELS, BLOCKS = 32, 12
 BATCH, CROP, RATE = 16, 32, 2e-3

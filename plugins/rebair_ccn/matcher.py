@@ -9,21 +9,9 @@ from torch.nn import functional as F
 
 from rebair_ccn.network import STRIDE, Branch, load_branches
 from rebair_ccn.search import best_patches, unit_cells
-from rebair_sdk import (
-    Hint,
-    Match,
-    Matcher,
-    PairBatch,
-    Size,
-    SubpixelAligner,
-    inside,
-    pixel_grid,
-    project,
-    reduce,
-    sample,
-    size_of,
-)
-from rebair_sdk.ops import neighbours
+from rebair_sdk import Hint, Match, Matcher, SubpixelAligner
+from rebair_sdk.ops import Size, inside, neighbours, pixel_grid, project, reduce, sample, size_of
+from rebair_sdk.plugin import PairBatch
 
 WEIGHTS = Path(__file__).parent / "weights" / "ccn.safetensors"
 _MEDIAN_SIDE = 5

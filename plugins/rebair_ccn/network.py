@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk import RebairError, Weights, read_weights
+from rebair_sdk import RebairError
+from rebair_sdk.plugin import Weights, read_weights
 
 STRIDE = 4
 

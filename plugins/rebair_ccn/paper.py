@@ -8,7 +8,9 @@ from torch.nn import functional as F
 
 from rebair_ccn.network import STRIDE, Branch, load_branches
 from rebair_ccn.search import best_patches
-from rebair_sdk import Hint, Match, Matcher, RebairError, Size, cache_folder, pixel_grid, size_of
+from rebair_sdk import Hint, Match, Matcher, RebairError
+from rebair_sdk.ops import Size, pixel_grid, size_of
+from rebair_sdk.plugin import cache_folder
 
 _FILE = "feature_extraction.pth"
 _PAGE = "https://drive.google.com/drive/folders/1dTkXMzeBrHelVQUEx5zib5MdmvqDaSd9"

@@ -4,7 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from rebair_sdk import Decoder, Encoder, Encoding, Size
+from rebair_sdk import Decoder, Encoder, Encoding
+from rebair_sdk.ops import Size
 
 
 class DrctEncoder(Encoder):

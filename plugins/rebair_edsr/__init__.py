@@ -6,10 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rebair_sdk import BUILT_IN, Claim, Offer, hookimpl
+from rebair_sdk import Claim, Offer, hookimpl
+from rebair_sdk.plugin import BUILT_IN
 
 if TYPE_CHECKING:
-    from rebair_sdk import Weights
+    from rebair_sdk.plugin import Weights
 
 _WEIGHTS = Path(__file__).parent / "weights"
 _SHIPPED = {

@@ -11,7 +11,8 @@ from torch import nn
 
 from rebair_edsr.network import DIV2K_MEAN, EDSR
 from rebair_edsr.split import EdsrDecoder, EdsrEncoder, OriginalEdsrDecoder, OriginalEdsrEncoder
-from rebair_sdk import BackboneSpec, RebairError, Split, Weights
+from rebair_sdk import BackboneSpec, RebairError, Split
+from rebair_sdk.plugin import Weights
 
 _ORIGINAL_NAMES = {
     r"head\.0": "conv_first",

@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from rebair_edsr.network import EDSR
-from rebair_sdk import Decoder, Encoder, Encoding, Size
+from rebair_sdk import Decoder, Encoder, Encoding
+from rebair_sdk.ops import Size
 
 
 class EdsrEncoder(Encoder):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from rebair_sdk import Offer, hookimpl
 
 if TYPE_CHECKING:
-    from rebair_sdk import Matcher, PathLike
+    from rebair_sdk import Matcher
+    from rebair_sdk.plugin import PathLike
 
 
 def _load_coarse(weights: PathLike | None = "shipped") -> Matcher:

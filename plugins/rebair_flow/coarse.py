@@ -10,18 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rebair_flow.volume import MARGIN, CostVolume
-from rebair_sdk import (
-    Correspondences,
-    Match,
-    Matcher,
-    PairBatch,
-    PathLike,
-    Region,
-    ops,
-    pad_to,
-    read_weights,
-    size_of,
-)
+from rebair_sdk import Match, Matcher, Region, ops
+from rebair_sdk.ops import pad_to, size_of
+from rebair_sdk.plugin import Correspondences, PairBatch, PathLike, read_weights
 
 WEIGHTS = Path(__file__).parent / "weights" / "coarse.safetensors"
 CELL = 8

@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from rebair_flow.coarse import CoarseMatcher
-from rebair_sdk import Correspondences, Match, Matcher, PairBatch, SubpixelAligner
+from rebair_sdk import Match, Matcher, SubpixelAligner
+from rebair_sdk.plugin import Correspondences, PairBatch
 
 
 class FlowMatcher(Matcher):

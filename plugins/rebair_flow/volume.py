@@ -5,8 +5,7 @@ from einops import rearrange
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk import Size, size_of
-from rebair_sdk.ops import pixel_grid, sample
+from rebair_sdk.ops import Size, pixel_grid, sample, size_of
 
 MARGIN = 8
 """In cells: how far a reference reaches beyond the image, and a window beyond its block."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rebair_sdk import BUILT_IN, Claim, Offer, hookimpl
+from rebair_sdk import Claim, Offer, hookimpl
+from rebair_sdk.plugin import BUILT_IN
 
 if TYPE_CHECKING:
-    from rebair_sdk import Weights
+    from rebair_sdk.plugin import Weights
 
 _PUBLISHED = {
     "liif-edsr-baseline": "https://www.dropbox.com/s/6f402wcn4v83w2v/edsr-baseline-liif.pth?dl=1",

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from rebair_liif.encoders import EdsrEncoder, RdnEncoder
 from rebair_liif.network import Liif
 from rebair_liif.split import LiifDecoder, LiifEncoder
-from rebair_sdk import BackboneSpec, Size, Split, Weights
+from rebair_sdk import BackboneSpec, Split
+from rebair_sdk.ops import Size
+from rebair_sdk.plugin import Weights
 
 # In the files, but never used.
 _MEAN_SHIFTS = ("encoder.sub_mean.", "encoder.add_mean.")

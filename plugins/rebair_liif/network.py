@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk import Size
+from rebair_sdk.ops import Size
 
 _PIXELS_AT_ONCE = 16384
 """Their hidden vectors take 16 MB, whatever the size of the output."""

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from rebair_liif.network import Liif
-from rebair_sdk import Decoder, Encoder, Encoding, Size
+from rebair_sdk import Decoder, Encoder, Encoding
+from rebair_sdk.ops import Size
 
 
 class LiifEncoder(Encoder):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk import pixel_grid, size_of
+from rebair_sdk.ops import pixel_grid, size_of
 
 RADIUS = 4
 WINDOW = 2 * RADIUS + 1

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from rebair_pdcnet.network import PdcNet
-from rebair_sdk import RebairError, cache_folder, read_weights
+from rebair_sdk import RebairError
+from rebair_sdk.plugin import cache_folder, read_weights
 
 _FILE = "PDCNet_plus_megadepth.pth.tar"
 _PAGE = "https://drive.google.com/file/d/151X9ovbOG35tbPjioV5CYk_5GKQ8FErw/view"

@@ -7,17 +7,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rebair_pdcnet.network import PdcNet, Target
-from rebair_sdk import (
-    Hint,
-    Match,
-    Matcher,
-    RebairError,
-    inside,
-    pixel_grid,
-    project,
-    sample,
-    size_of,
-)
+from rebair_sdk import Hint, Match, Matcher, RebairError
+from rebair_sdk.ops import inside, pixel_grid, project, sample, size_of
 
 _LEAST_CONFIDENCE, _FEWEST_MATCHES, _SPACING = 0.05, 200, 4
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from rebair_pdcnet import layers
 from rebair_pdcnet.gocor import GlobalGoCor, LocalGoCor, local_correlation
 from rebair_pdcnet.layers import act
-from rebair_sdk import Size, pixel_grid
+from rebair_sdk.ops import Size, pixel_grid
 
 _SMALL = (256, 256)
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from typing import Any
 
 import rebair_sdk
-from rebair_sdk import BUILT_IN, Offer, RebairError, Split, claim_by_keys, hookimpl
+from rebair_sdk import Offer, RebairError, Split, hookimpl, plugin
+from rebair_sdk.plugin import BUILT_IN, claim_by_keys
 
 _RELEASE = "https://github.com/swz30/Restormer/releases/download/v1.0/"
 _LICENCE = "Academic Public License (non-commercial)"
@@ -48,7 +49,7 @@ def _require_extra() -> None:
         )
 
 
-def _from_weights(weights: rebair_sdk.Weights) -> rebair_sdk.BackboneSpec:
+def _from_weights(weights: plugin.Weights) -> rebair_sdk.BackboneSpec:
     _require_extra()
     return _from_module(rebair_sdk.describe(weights, "spandrel").module)
 

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rebair_sdk import Decoder, Encoder, Encoding, Size
+from rebair_sdk import Decoder, Encoder, Encoding
+from rebair_sdk.ops import Size
 
 
 class RestormerEncoder(Encoder):

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rebair_sdk import Claim, Offer, hookimpl
 
 if TYPE_CHECKING:
-    from rebair_sdk import BackboneSpec, Weights
+    from rebair_sdk import BackboneSpec
+    from rebair_sdk.plugin import Weights
 
 _LOWEST = -100
 _RELEASES = "https://github.com/xinntao/Real-ESRGAN/releases/download/"

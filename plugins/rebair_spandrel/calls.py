@@ -7,7 +7,8 @@ import spandrel
 import torch
 from torch import Tensor, nn
 
-from rebair_sdk import RebairError, Size
+from rebair_sdk import RebairError
+from rebair_sdk.ops import Size
 from rebair_spandrel.detection import detect
 
 _Function = Callable[[nn.Module, Tensor], Tensor]

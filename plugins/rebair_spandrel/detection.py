@@ -6,7 +6,7 @@ from typing import Any
 
 import spandrel
 
-from rebair_sdk import Weights
+from rebair_sdk.plugin import Weights
 
 
 def detect(weights: Weights) -> Any:

@@ -7,7 +7,8 @@ import spandrel
 import torch
 from torch import nn
 
-from rebair_sdk import BackboneSpec, Precision, RebairError, Weights, describe
+from rebair_sdk import BackboneSpec, RebairError, describe
+from rebair_sdk.plugin import Precision, Weights
 from rebair_spandrel.calls import SpandrelCall
 from rebair_spandrel.detection import detect
 

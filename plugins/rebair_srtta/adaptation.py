@@ -14,16 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rebair_sdk import (
-    Adaptation,
-    Backbone,
-    PathLike,
-    RebairError,
-    RebairWarning,
-    load_moments,
-    moments_of,
-    read_photos,
-)
+from rebair_sdk import Adaptation, RebairError, RebairWarning, load_moments, moments_of
+from rebair_sdk.plugin import Backbone, PathLike, read_photos
 from rebair_srtta.classifiers import PublishedClassifier, diagnose
 from rebair_srtta.config import SrttaConfig
 from rebair_srtta.crops import fitted, middle

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk import PathLike, RebairError, read_weights, size_of, to_rgb
+from rebair_sdk import RebairError
+from rebair_sdk.ops import size_of, to_rgb
+from rebair_sdk.plugin import PathLike, read_weights
 from rebair_srtta.crops import at_least, middle
 from rebair_srtta.damage import FAINTEST, KINDS, Damage, Strengths
 from rebair_srtta.network import STRENGTH_FLOORS, TILE, DamageNetwork

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from rebair_sdk import Config
+from rebair_sdk.plugin import Config
 
 
 class Budget(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from numpy.random import Generator
 from torch import Tensor
 
-from rebair_sdk import mirror_to, resize, size_of, with_channels
+from rebair_sdk.ops import mirror_to, resize, size_of, with_channels
 
 ZOOM = 2
 """Clean pictures are blurred at this many times the size at which the backbone gets them."""

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
-from rebair_sdk import Degradation, RebairError
+from rebair_sdk import RebairError
 from rebair_sdk.ops import BatchRandom, degradations
 from rebair_sdk.ops.degradations import BLUR_SHAPES, blur_kernel, jpeg_table_scale
+from rebair_sdk.plugin import Degradation
 
 KINDS = ("blur", "noise", "jpeg", "impulse")
 _SPREAD, _BLUR_SPREAD = 0.2, 0.33

@@ -9,7 +9,8 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.optim import Optimizer
 
-from rebair_sdk import Backbone, reduce
+from rebair_sdk.ops import reduce
+from rebair_sdk.plugin import Backbone
 from rebair_srtta.config import SrttaConfig
 from rebair_srtta.crops import ZOOM, at_least, middle
 from rebair_srtta.damage import Damage

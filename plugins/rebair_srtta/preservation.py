@@ -6,8 +6,8 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from rebair_sdk import Backbone
 from rebair_sdk.ops import charbonnier
+from rebair_sdk.plugin import Backbone
 from rebair_srtta.crops import Turn, middle
 from rebair_srtta.student import Student
 

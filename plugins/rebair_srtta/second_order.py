@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from rebair_sdk import Backbone, size_of
-from rebair_sdk.ops import charbonnier
+from rebair_sdk.ops import charbonnier, size_of
+from rebair_sdk.plugin import Backbone
 from rebair_srtta.crops import Turn, at_least
 from rebair_srtta.damage import second_order
 from rebair_srtta.method import Case, Course, Method

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from rebair_sdk import PathLike, RebairError, read_state, write_state
+from rebair_sdk import RebairError, read_state, write_state
+from rebair_sdk.plugin import PathLike
 
 FORMAT_VERSION = 1
 _KIND, _WEIGHTS = "srtta", "weights/"

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from rebair_sdk import Backbone, set_rate
+from rebair_sdk.plugin import Backbone, set_rate
 
 
 class _Pinned(nn.Parameter):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rebair_sdk import Backbone, RebairError
+from rebair_sdk import RebairError
+from rebair_sdk.plugin import Backbone
 from rebair_srtta.student import Student
 
 

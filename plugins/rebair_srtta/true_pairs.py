@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
-from rebair_sdk import Backbone, make_optimizers, reduce, resize, size_of
-from rebair_sdk.ops import BatchRandom
+from rebair_sdk.ops import BatchRandom, reduce, resize, size_of
 from rebair_sdk.ops.degradations import gaussian_noise
+from rebair_sdk.plugin import Backbone, make_optimizers
 from rebair_srtta.classifiers import diagnose
 from rebair_srtta.crops import ZOOM, Turn, at_least, fitted, middle
 from rebair_srtta.method import Case, Course, Method

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any
 
 import rebair_sdk
-from rebair_sdk import BUILT_IN, Claim, Offer, Split, hookimpl
+from rebair_sdk import Claim, Offer, Split, hookimpl, plugin
+from rebair_sdk.plugin import BUILT_IN
 
 _RELEASE = "https://github.com/JingyunLiang/SwinIR/releases/download/v0.0/"
 _PUBLISHED = {
@@ -40,7 +41,7 @@ def _from_module(model: Any, padding: Any = "reflect") -> rebair_sdk.BackboneSpe
     )
 
 
-def _from_weights(weights: rebair_sdk.Weights, **settings: Any) -> rebair_sdk.BackboneSpec:
+def _from_weights(weights: plugin.Weights, **settings: Any) -> rebair_sdk.BackboneSpec:
     loaded = rebair_sdk.describe(weights, "spandrel", **settings)
     if loaded.architecture != "SwinIR":
         return loaded
@@ -48,12 +49,12 @@ def _from_weights(weights: rebair_sdk.Weights, **settings: Any) -> rebair_sdk.Ba
 
 
 @hookimpl
-def rebair_claim_weights(weights: rebair_sdk.Weights) -> Claim | None:
+def rebair_claim_weights(weights: plugin.Weights) -> Claim | None:
     return Claim(partial(_from_weights, weights), BUILT_IN) if weights.keys() >= _KEYS else None
 
 
 @hookimpl
-def rebair_claim_module(model: Any, weights: rebair_sdk.Weights) -> Claim | None:
+def rebair_claim_module(model: Any, weights: plugin.Weights) -> Claim | None:
     known = weights.keys() >= _KEYS and hasattr(model, "upscale") and hasattr(model, "img_range")
     return Claim(partial(_from_module, model), BUILT_IN) if known else None
 

@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk import Decoder, Encoder, Encoding, Size
+from rebair_sdk import Decoder, Encoder, Encoding
+from rebair_sdk.ops import Size
 
 
 class SwinIREncoder(Encoder):

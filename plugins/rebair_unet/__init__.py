@@ -6,14 +6,15 @@ from functools import partial
 from pathlib import Path
 
 import rebair_sdk
-from rebair_sdk import BUILT_IN, Claim, Offer, hookimpl
+from rebair_sdk import Claim, Offer, hookimpl, plugin
+from rebair_sdk.plugin import BUILT_IN
 
 _WEIGHTS = Path(__file__).parent / "weights"
 _SHIPPED = {"tiny-denoise": "removes noise", "tiny-jpeg": "repairs JPEG"}
 _KEYS = {"way_in.0.weight", "depths.0.weight", "way_out.0.conv1.weight", "correction.weight"}
 
 
-def _from_weights(weights: rebair_sdk.Weights) -> rebair_sdk.BackboneSpec:
+def _from_weights(weights: plugin.Weights) -> rebair_sdk.BackboneSpec:
     from rebair_unet.network import SIZE_MULTIPLE, TinyUnet
 
     model = TinyUnet()
@@ -30,7 +31,7 @@ def _from_weights(weights: rebair_sdk.Weights) -> rebair_sdk.BackboneSpec:
 
 
 @hookimpl
-def rebair_claim_weights(weights: rebair_sdk.Weights) -> Claim | None:
+def rebair_claim_weights(weights: plugin.Weights) -> Claim | None:
     return Claim(partial(_from_weights, weights), BUILT_IN) if weights.keys() >= _KEYS else None
 
 

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from rebair_sdk.backbones import mixed_precision, tiled
-from rebair_sdk.backbones.fingerprint import fingerprint_of
+from rebair_sdk.backbones.fingerprint import Fingerprint, fingerprint_of
 from rebair_sdk.backbones.frozen import CopyableLock, FrozenDecoder, FrozenEncoder, FrozenModel
 from rebair_sdk.backbones.isolation import private_copy
 from rebair_sdk.backbones.spec import BackboneSpec, Encoding
 from rebair_sdk.backbones.trial import TRIAL_SIDE, trial_image
-from rebair_sdk.config import Fingerprint
 from rebair_sdk.errors import RebairError
-from rebair_sdk.pixels import Size, size_of, to_grey, to_rgb
-from rebair_sdk.precision import Precision
-from rebair_sdk.tiling import in_tiles_that_fit
+from rebair_sdk.ops.colour import to_grey, to_rgb
+from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.tiling import in_tiles_that_fit
+from rebair_sdk.utils.devices import Precision
 
 
 class Backbone:

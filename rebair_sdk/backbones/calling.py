@@ -8,8 +8,9 @@ from torch import Tensor
 
 from rebair_sdk.backbones.spec import BackboneSpec
 from rebair_sdk.errors import RebairError
-from rebair_sdk.pixels import Size, mirror_to, pad_to, round_up, size_of
-from rebair_sdk.tiling import Region
+from rebair_sdk.ops.padding import mirror_to, pad_to
+from rebair_sdk.ops.resizing import Size, round_up, size_of
+from rebair_sdk.ops.tiling import Region
 
 
 def call_model(spec: BackboneSpec, image: Tensor, size: Size) -> Tensor:

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from rebair_sdk.backbones.pickle_protocols import in_protocol_2
 from rebair_sdk.backbones.state_dicts import Weights, flat_weights
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import PathLike, existing_file
+from rebair_sdk.utils.files import PathLike, existing_file
 
 # Harmless records that training scripts save beside their weights.
 _RECORDS: list[Any] = [

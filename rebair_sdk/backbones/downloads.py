@@ -16,7 +16,7 @@ from rich.progress import wrap_file
 from rebair_sdk.backbones.checkpoints import read_weights
 from rebair_sdk.backbones.state_dicts import Weights
 from rebair_sdk.errors import RebairError, first_line
-from rebair_sdk.files import atomic_write
+from rebair_sdk.utils.files import atomic_write
 
 _TIMEOUT_SECONDS = 30.0
 """For a server that has gone silent. A slow download may take as long as it needs."""

@@ -6,7 +6,14 @@ from typing import Any
 
 from torch import nn
 
-from rebair_sdk.config import Fingerprint
+from rebair_sdk.utils.config import Config
+
+
+class Fingerprint(Config):
+    name: str
+    scale: int
+    shapes: str
+    weights: str
 
 
 def fingerprint_of(

@@ -13,8 +13,8 @@ from rebair_sdk.backbones.calling import picture_in
 from rebair_sdk.backbones.spec import Decoder, Encoder, Encoding
 from rebair_sdk.backbones.tape import Tape
 from rebair_sdk.errors import RebairError
-from rebair_sdk.pixels import Size, size_of
-from rebair_sdk.tiling import Region
+from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.tiling import Region
 
 
 class _Recording(NamedTuple):

@@ -23,8 +23,8 @@ from rebair_sdk.backbones.isolation import private_copy
 from rebair_sdk.backbones.spec import BackboneSpec, Split
 from rebair_sdk.backbones.state_dicts import Weights
 from rebair_sdk.errors import RebairError, RebairWarning
-from rebair_sdk.files import PathLike, as_path
-from rebair_sdk.precision import checked_device, default_device
+from rebair_sdk.utils.devices import checked_device, default_device
+from rebair_sdk.utils.files import PathLike, as_path
 
 
 def load_backbone(

@@ -8,8 +8,8 @@ from torch import nn
 from rebair_sdk.backbones.frozen import FrozenModel
 from rebair_sdk.backbones.spec import Split
 from rebair_sdk.backbones.trial import TRIAL_SIDE, trial_image, trial_photo
-from rebair_sdk.pixels import to_grey
-from rebair_sdk.precision import Precision, fast_precisions
+from rebair_sdk.ops.colour import to_grey
+from rebair_sdk.utils.devices import Precision, fast_precisions
 
 _PHOTO_SIZE = (40, 56)
 _ALLOWED_LOSS_DB = 0.02

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from rebair_sdk.pixels import Size, cubic
-from rebair_sdk.precision import computing_in
-from rebair_sdk.tiling import Region, Tile, add_blended
+from rebair_sdk.ops.resizing import Size, cubic
+from rebair_sdk.ops.tiling import Region, Tile, add_blended
+from rebair_sdk.utils.devices import computing_in
 
 _PIECE = 64
 

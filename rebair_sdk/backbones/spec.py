@@ -13,8 +13,8 @@ from rebair_sdk.errors import RebairError
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from rebair_sdk.pixels import Size
-    from rebair_sdk.precision import Precision
+    from rebair_sdk.ops.resizing import Size
+    from rebair_sdk.utils.devices import Precision
 
 Range = tuple[float, float]
 """The values of black and white."""

@@ -12,10 +12,10 @@ from torch.overrides import TorchFunctionMode
 from rebair_sdk.backbones.frozen import FrozenModel
 from rebair_sdk.backbones.resizing import add_resized
 from rebair_sdk.backbones.trial import trial_image
-from rebair_sdk.checks import is_finite
-from rebair_sdk.images import check_size
-from rebair_sdk.pixels import Size, resize, size_of
-from rebair_sdk.tiling import Tile, add_blended, in_tiles_that_fit, tiles
+from rebair_sdk.io import check_size
+from rebair_sdk.ops.resizing import Size, resize, size_of
+from rebair_sdk.ops.tiling import Tile, add_blended, in_tiles_that_fit, tiles
+from rebair_sdk.utils.validation import is_finite
 
 NEVER_TILED_PIXELS = 256**2
 """Any model takes this many, so its memory need not be measured."""

@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.backbones.frozen import FrozenModel
-from rebair_sdk.images import read_photo
-from rebair_sdk.pixels import Size, resize, to_grey, with_channels
+from rebair_sdk.io import read_photo
+from rebair_sdk.ops.colour import to_grey, with_channels
+from rebair_sdk.ops.resizing import Size, resize
+from rebair_sdk.ops.tiling import Region
 from rebair_sdk.samples import LEFT
-from rebair_sdk.tiling import Region
 
 TRIAL_SIDE = 32
 """Quick for the largest models, and a multiple of most windows and strides."""

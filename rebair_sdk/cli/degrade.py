@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-import rebair_sdk
 from rebair_sdk.cli import options
 from rebair_sdk.cli.terminal import complain, say
 from rebair_sdk.errors import RebairError
 
 if TYPE_CHECKING:
-    from rebair_sdk import Degradation
-    from rebair_sdk.images import Picture
+    from rebair_sdk.data import Degradation
+    from rebair_sdk.io import Picture
 
 _USUAL_SCALE = 4
 
@@ -33,11 +32,12 @@ def degrade(
     keep_private: options.KeepPrivate = False,
 ) -> None:
     """Damage photos as `train` and `eval` do. A suite is written in DIV2K-C's layout."""
-    from rebair_sdk.checks import checked_scale
     from rebair_sdk.cli.outputs import check_outputs, find_sources, plan_outputs
-    from rebair_sdk.images import read_picture, write_picture
+    from rebair_sdk.data import Degradation
+    from rebair_sdk.io import read_picture, write_picture
+    from rebair_sdk.utils.validation import checked_scale
 
-    damage = rebair_sdk.Degradation(degradation)
+    damage = Degradation(degradation)
     usual = _USUAL_SCALE if damage.names_reduction else 1
     scale = checked_scale(usual if scale is None else scale)
     damage.check_damages(scale, "Scale 1")
@@ -76,9 +76,9 @@ def degrade(
 def _damaged(sharp: Picture, path: Path, damage: Degradation, scale: float, seed: int) -> Picture:
     import numpy as np
 
-    from rebair_sdk.images.writing import as_displayed
-    from rebair_sdk.pixels import resize, size_of
-    from rebair_sdk.scenes import as_target
+    from rebair_sdk.data.scenes import as_target
+    from rebair_sdk.io.writing import as_displayed
+    from rebair_sdk.ops.resizing import resize, size_of
 
     if min(size_of(sharp.colour)) < scale:
         raise RebairError(f"{path} is too small to be reduced {scale:g} times.")

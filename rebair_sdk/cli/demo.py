@@ -8,8 +8,8 @@ from typer import Option
 import rebair_sdk
 from rebair_sdk.cli.options import DEFAULT_BACKBONE
 from rebair_sdk.cli.terminal import say
-from rebair_sdk.files import as_path
 from rebair_sdk.samples import LEFT, RIGHT
+from rebair_sdk.utils.files import as_path
 
 
 def demo(
@@ -18,13 +18,14 @@ def demo(
     """Shrink a photo, restore it with a second view of its scene, and write a comparison."""
     import numpy as np
 
-    from rebair_sdk.images import Picture, read_picture, write_picture
-    from rebair_sdk.scenes import as_target
+    from rebair_sdk.data import Degradation
+    from rebair_sdk.data.scenes import as_target
+    from rebair_sdk.io import Picture, read_picture, write_picture
 
     restorer = rebair_sdk.wrap(DEFAULT_BACKBONE)
     scale, reference = restorer.backbone.scale, RIGHT
     original = as_target(read_picture(LEFT).colour, scale, 3)
-    small = rebair_sdk.Degradation()(original, scale, np.random.default_rng(0))
+    small = Degradation()(original, scale, np.random.default_rng(0))
     result = restorer.restore(small, reference)
 
     paths = {

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from rebair_sdk.cli.terminal import say
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import as_path, making_folder, write_bytes, writing
+from rebair_sdk.utils.files import as_path, making_folder, write_bytes, writing
 
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 

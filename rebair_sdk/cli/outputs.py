@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import as_path, check_can_write, check_not_originals, status_of
-from rebair_sdk.images import SUFFIXES, check_output_name, expand_folder
+from rebair_sdk.io import SUFFIXES, check_output_name, expand_folder
+from rebair_sdk.utils.files import as_path, check_can_write, check_not_originals, status_of
 
 _LOSSLESS = (".png", ".tif", ".tiff", ".exr")
 _WITH_FLOATS = {".hdr": ".exr", ".pfm": ".tif"}

@@ -52,8 +52,8 @@ def restore(
     from rebair_sdk.cli.outputs import check_outputs, check_state_file, find_sources, plan_outputs
     from rebair_sdk.cli.restore_run import Run, read_references
     from rebair_sdk.cli.stamps import Stamps
-    from rebair_sdk.files import as_path
-    from rebair_sdk.images import expand_folder
+    from rebair_sdk.io import expand_folder
+    from rebair_sdk.utils.files import as_path
 
     named = [as_path(path) for path in refs or ()]
     reference_files = [f for path in named for f in expand_folder(path, recursive, as_path(output))]

@@ -11,15 +11,15 @@ from rebair_sdk.cli.outputs import Job
 from rebair_sdk.cli.stamps import Stamps
 from rebair_sdk.cli.terminal import complain, say
 from rebair_sdk.errors import RebairError, first_line
-from rebair_sdk.files import check_can_write, status_of
-from rebair_sdk.images import check_writable, read_picture
-from rebair_sdk.images.saved import check_whole
-from rebair_sdk.photos import Album
-from rebair_sdk.pixels import size_of
-from rebair_sdk.references import PreparedReference, as_references
-from rebair_sdk.restorer import Restorer
-from rebair_sdk.result import Result
-from rebair_sdk.tiling import ON_TILE
+from rebair_sdk.inference.restorer import Restorer
+from rebair_sdk.inference.result import Result
+from rebair_sdk.io import check_writable, read_picture
+from rebair_sdk.io.saved import check_whole
+from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.tiling import ON_TILE
+from rebair_sdk.references.reading import PreparedReference, as_references
+from rebair_sdk.references.storage import Album
+from rebair_sdk.utils.files import check_can_write, status_of
 
 
 def read_references(

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import safetensors.torch
 
-from rebair_sdk.images.saved import software_of
-from rebair_sdk.restorer import Restorer
-from rebair_sdk.versions import code_digest
+from rebair_sdk.inference.restorer import Restorer
+from rebair_sdk.io.saved import software_of
+from rebair_sdk.registry.versions import code_digest
 
 
 class Stamps:

@@ -15,7 +15,7 @@ from rebair_sdk.cli import options
 from rebair_sdk.cli.terminal import complain, progress_bar, say
 
 if TYPE_CHECKING:
-    from rebair_sdk import Progress
+    from rebair_sdk.training import Progress
 
 _SECONDS_BETWEEN_LINES = 30
 

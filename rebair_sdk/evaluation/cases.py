@@ -8,13 +8,13 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.degradations import Degradation
+from rebair_sdk.data.datasets import CORRUPTION_PROTOCOL
+from rebair_sdk.data.degradations import Degradation
+from rebair_sdk.data.scenes import Scene, as_target, read_pair
 from rebair_sdk.errors import RebairError
-from rebair_sdk.images import read_photo
-from rebair_sdk.layouts import CORRUPTION_PROTOCOL
-from rebair_sdk.metrics import SSIM_WINDOW
-from rebair_sdk.pixels import size_of
-from rebair_sdk.scenes import Scene, as_target, read_pair
+from rebair_sdk.io import read_photo
+from rebair_sdk.ops.metrics import SSIM_WINDOW
+from rebair_sdk.ops.resizing import size_of
 
 ReferenceChoice = Callable[[Sequence[int]], list[Sequence[int]]]
 """The sets of a scene's references to try, by index. The one with the best PSNR counts."""

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from rebair_sdk.evaluation.report import Parameters
-from rebair_sdk.restorer import Restorer
+from rebair_sdk.inference.restorer import Restorer
 
 
 def count_parameters(restorer: Restorer) -> Parameters:

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from rebair_sdk.errors import RebairError, first_line, missing_extra
-from rebair_sdk.metrics import scored_part
-from rebair_sdk.pixels import pad_to, size_of, to_rgb
+from rebair_sdk.ops.colour import to_rgb
+from rebair_sdk.ops.metrics import scored_part
+from rebair_sdk.ops.padding import pad_to
+from rebair_sdk.ops.resizing import size_of
 
 _SMALLEST_SIDE = 32
 

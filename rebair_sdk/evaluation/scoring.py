@@ -8,21 +8,21 @@ from itertools import count
 import torch
 from torch import Tensor
 
-from rebair_sdk.checks import checked_scale
-from rebair_sdk.degradations import Degradation
+from rebair_sdk.data.datasets import check_one_damage, read_scenes
+from rebair_sdk.data.degradations import Degradation
+from rebair_sdk.data.scenes import Scene
 from rebair_sdk.evaluation import costs
 from rebair_sdk.evaluation.cases import Case, make_case, reference_choice
 from rebair_sdk.evaluation.perceptual import Lpips
 from rebair_sdk.evaluation.report import Report, Row, Scores
 from rebair_sdk.evaluation.setup import describe_setup
-from rebair_sdk.files import PathLike
-from rebair_sdk.layouts import check_one_damage, read_scenes
-from rebair_sdk.metrics import psnr, rgb_psnr, ssim
-from rebair_sdk.pixels import size_of
-from rebair_sdk.processes import ALONE, Processes
-from rebair_sdk.restorer import Restorer
-from rebair_sdk.scenes import Scene
-from rebair_sdk.tiling import Region
+from rebair_sdk.inference.restorer import Restorer
+from rebair_sdk.ops.metrics import psnr, rgb_psnr, ssim
+from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.tiling import Region
+from rebair_sdk.utils.distributed import ALONE, Processes
+from rebair_sdk.utils.files import PathLike
+from rebair_sdk.utils.validation import checked_scale
 
 
 def evaluate(

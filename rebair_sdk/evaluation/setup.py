@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from rebair_sdk.restorer import Restorer
-from rebair_sdk.versions import code_digest
+from rebair_sdk.inference.restorer import Restorer
+from rebair_sdk.registry.versions import code_digest
 
 
 def describe_setup(restorer: Restorer) -> dict[str, Any]:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rebair_sdk.matching.geometry import map_points, resizing
-from rebair_sdk.pixels import Size, resize, scaled, size_of, to_bytes, to_grey
+from rebair_sdk.ops.colour import to_bytes, to_grey
+from rebair_sdk.ops.homographies import map_points, resizing
+from rebair_sdk.ops.resizing import Size, resize, scaled, size_of
 
 _REDUCTION = 2
 """Keypoints are found at half size: degraded images have no finer ones."""

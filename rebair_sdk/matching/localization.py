@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rebair_sdk.matching import thumbnails
-from rebair_sdk.matching.geometry import Points, map_points, translation
 from rebair_sdk.matching.keypoints import Keypoints, find_keypoints, pair_up
 from rebair_sdk.matching.planes import KEYPOINT_TOLERANCE, Location, fit_planes, plausible
 from rebair_sdk.matching.ransac import fit_homographies
 from rebair_sdk.matching.searchable import Searchable
-from rebair_sdk.pixels import Size, resize, size_of, to_grey
+from rebair_sdk.ops.colour import to_grey
+from rebair_sdk.ops.homographies import Points, map_points, translation
+from rebair_sdk.ops.resizing import Size, resize, size_of
 
 _PAIRS_AT_ONCE = 24
 """Bounds the memory of a search, whatever the number of references."""

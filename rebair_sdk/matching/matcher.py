@@ -10,16 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from rebair_sdk import registry
-from rebair_sdk.checks import check_images, checked_scale
-from rebair_sdk.config import Role
 from rebair_sdk.errors import RebairError
-from rebair_sdk.matching.batch import ReferenceBatch
-from rebair_sdk.matching.geometry import Homography, translation
 from rebair_sdk.matching.localization import Correspondences, locate
 from rebair_sdk.matching.searchable import SearchableTensor
 from rebair_sdk.ops import inside, pixel_grid
-from rebair_sdk.pixels import Size, cell_size, reduce, size_of, to_rgb
-from rebair_sdk.tiling import Region
+from rebair_sdk.ops.colour import to_rgb
+from rebair_sdk.ops.homographies import Homography, translation
+from rebair_sdk.ops.reference_batch import ReferenceBatch
+from rebair_sdk.ops.resizing import Size, cell_size, reduce, size_of
+from rebair_sdk.ops.tiling import Region
+from rebair_sdk.utils.config import Role
+from rebair_sdk.utils.validation import check_images, checked_scale
 
 _NOWHERE = -1e5
 

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from rebair_sdk.matching.geometry import Homography, map_points
 from rebair_sdk.matching.keypoints import Pairs
+from rebair_sdk.ops.homographies import Homography, map_points
 
 KEYPOINT_TOLERANCE = 2
 """How far a true pair may be off its plane, in pixels of the copy in which it was found."""

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rebair_sdk.matching.geometry import Homography, Points
+from rebair_sdk.ops.homographies import Homography, Points
 
 _HYPOTHESES = 128
 """With a third of the matches true, some triple of true ones is drawn 99 times in 100."""

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rebair_sdk.matching import thumbnails
 from rebair_sdk.matching.keypoints import Keypoints, find_keypoints
-from rebair_sdk.pixels import Size, size_of
-from rebair_sdk.tiling import Region
+from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.tiling import Region
 
 
 class Searchable(ABC):

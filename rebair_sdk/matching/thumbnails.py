@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.matching.geometry import Homography, Points, resizing
-from rebair_sdk.pixels import Size, resize, scaled, size_of, to_rgb
+from rebair_sdk.ops.colour import to_rgb
+from rebair_sdk.ops.homographies import Homography, Points, resizing
+from rebair_sdk.ops.resizing import Size, resize, scaled, size_of
 
 SIDE = 384
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk.compat import copy_all
+from rebair_sdk.utils.compat import copy_all
 
 _CASTS: ContextVar[Mapping[nn.Module, list[Tensor]] | None] = ContextVar("casts", default=None)
 

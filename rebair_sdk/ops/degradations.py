@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from rebair_sdk.ops.colour import to_grey, to_rgb
 from rebair_sdk.ops.filters import WIDE, blur
+from rebair_sdk.ops.padding import pad_to
 from rebair_sdk.ops.randomness import BatchRandom, to_device
-from rebair_sdk.pixels import pad_to, round_up, size_of, to_grey, to_rgb
-from rebair_sdk.precision import computing_in
+from rebair_sdk.ops.resizing import round_up, size_of
+from rebair_sdk.utils.devices import computing_in
 
 Floats = NDArray[np.float64]
 

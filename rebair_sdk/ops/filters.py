@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.pixels import cubic
+from rebair_sdk.ops.resizing import cubic
 
 Taps = tuple[float, ...]
 

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk.config import AddonConfig, AligningStageConfig
-from rebair_sdk.matching.batch import CELL
-from rebair_sdk.pixels import cell_size, pad_to, size_of
-from rebair_sdk.precision import Precision, computing_in
+from rebair_sdk.ops.padding import pad_to
+from rebair_sdk.ops.reference_batch import CELL
+from rebair_sdk.ops.resizing import cell_size, size_of
 from rebair_sdk.refiner.aligner import STRIDE, Alignment
 from rebair_sdk.refiner.aligning_stage import AligningStage
-from rebair_sdk.refiner.draft import Draft, MatchedReferences
+from rebair_sdk.refiner.config import AddonConfig, AligningStageConfig
+from rebair_sdk.refiner.inputs import Draft, MatchedReferences
 from rebair_sdk.refiner.stage import Stage
+from rebair_sdk.utils.devices import Precision, computing_in
 
 FindMatches = Callable[[int, Tensor], MatchedReferences | None]
 """Given a stage's number and the images to match against. None if that stage has no matcher."""

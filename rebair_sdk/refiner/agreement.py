@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.matching.batch import CELL, ReferenceBatch
 from rebair_sdk.ops import WIDE, blur, downsample, gradients, neighbours
-from rebair_sdk.pixels import to_grey
+from rebair_sdk.ops.colour import to_grey
+from rebair_sdk.ops.reference_batch import CELL, ReferenceBatch
 
 BANDS = 4
 PICTURES = 2

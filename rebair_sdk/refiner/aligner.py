@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from rebair_sdk import ops
-from rebair_sdk.config import AligningStageConfig
-from rebair_sdk.matching.batch import CELL, ReferenceBatch
-from rebair_sdk.pixels import size_of, to_grey
+from rebair_sdk.ops.colour import to_grey
+from rebair_sdk.ops.reference_batch import CELL, ReferenceBatch
+from rebair_sdk.ops.resizing import size_of
 from rebair_sdk.refiner.agreement import PLANES, STEPS, ImageBands
-from rebair_sdk.refiner.draft import DETAIL_GAIN, Draft
+from rebair_sdk.refiner.config import AligningStageConfig
+from rebair_sdk.refiner.inputs import DETAIL_GAIN, Draft
 
 STRIDE = AligningStageConfig.stride
 """H and W are multiples of this."""

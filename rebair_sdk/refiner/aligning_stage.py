@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rebair_sdk import ops
-from rebair_sdk.config import AligningStageConfig
-from rebair_sdk.matching.batch import CELL, ReferenceBatch
-from rebair_sdk.pixels import pad_to, round_up, size_of, to_grey
+from rebair_sdk.ops.colour import to_grey
+from rebair_sdk.ops.padding import pad_to
+from rebair_sdk.ops.reference_batch import CELL, ReferenceBatch
+from rebair_sdk.ops.resizing import round_up, size_of
+from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.agreement import NOISE_FLOOR, PLANES, ImageBands, log_energy
 from rebair_sdk.refiner.aligner import (
     ROUGHNESS_PLANES,
@@ -20,8 +22,8 @@ from rebair_sdk.refiner.aligner import (
     Alignment,
     ImageEncoder,
 )
-from rebair_sdk.refiner.draft import DETAIL_GAIN, Draft, Update
-from rebair_sdk.tiling import Region
+from rebair_sdk.refiner.config import AligningStageConfig
+from rebair_sdk.refiner.inputs import DETAIL_GAIN, Draft, Update
 
 _FOLD, _AREA = AligningStageConfig.fold, AligningStageConfig.fold**2
 """The finest features stand for 2x2 pixels."""

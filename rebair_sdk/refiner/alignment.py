@@ -6,13 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rebair_sdk.config import StageConfig
 from rebair_sdk.ops import conv, fold, sample
+from rebair_sdk.ops.padding import pad_to
+from rebair_sdk.ops.resizing import cell_size, round_up, size_of
 from rebair_sdk.ops.warping import sample_lanczos
-from rebair_sdk.pixels import cell_size, pad_to, round_up, size_of
 from rebair_sdk.refiner import evidence
 from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, edge_kernel
-from rebair_sdk.refiner.draft import Draft, MatchedReferences
+from rebair_sdk.refiner.config import StageConfig
+from rebair_sdk.refiner.inputs import Draft, MatchedReferences
 
 _CONTEXT = 32
 

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from rebair_sdk.matching.batch import ReferenceBatch
 from rebair_sdk.ops import conv
+from rebair_sdk.ops.reference_batch import ReferenceBatch
 
 _LOGIT_LIMIT = 20.0
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rebair_sdk.config import StageConfig
 from rebair_sdk.ops import conv
+from rebair_sdk.refiner.config import StageConfig
 
 
 def edge_kernel(config: StageConfig) -> int:

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.pixels import enlarge, reduce, size_of, to_grey
-from rebair_sdk.refiner.draft import DETAIL_GAIN
+from rebair_sdk.ops.colour import to_grey
+from rebair_sdk.ops.resizing import enlarge, reduce, size_of
+from rebair_sdk.refiner.inputs import DETAIL_GAIN
 
 PLANES, WIDE_PLANES = 8, 14
 

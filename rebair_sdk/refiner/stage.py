@@ -6,16 +6,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk.config import StageConfig
-from rebair_sdk.matching.batch import ReferenceBatch
 from rebair_sdk.ops import conv, fold, output_conv, unfold
-from rebair_sdk.pixels import Size, cell_size, enlarge, pad_to, round_up, size_of, to_grey
+from rebair_sdk.ops.colour import to_grey
+from rebair_sdk.ops.padding import pad_to
+from rebair_sdk.ops.reference_batch import ReferenceBatch
+from rebair_sdk.ops.resizing import Size, cell_size, enlarge, round_up, size_of
+from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.alignment import ALIGNMENTS, Aligned
 from rebair_sdk.refiner.attention import ReferenceAttention
 from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, edge_kernel
-from rebair_sdk.refiner.draft import DETAIL_GAIN, Draft, MatchedReferences, Update
+from rebair_sdk.refiner.config import StageConfig
 from rebair_sdk.refiner.evidence import Bands
-from rebair_sdk.tiling import Region
+from rebair_sdk.refiner.inputs import DETAIL_GAIN, Draft, MatchedReferences, Update
 
 _IMAGE_PLANES = 8
 

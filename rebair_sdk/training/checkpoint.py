@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from rebair_sdk import addon_files
 from rebair_sdk.errors import RebairError
-from rebair_sdk.state_files import load_moments, moments_of, read_state, write_state
-from rebair_sdk.training.learner import Learner
+from rebair_sdk.inference import addon_files
+from rebair_sdk.training.trainer import Learner
+from rebair_sdk.utils.serialization import load_moments, moments_of, read_state, write_state
 
 FORMAT_VERSION = 2
 NAME = "training.safetensors"

@@ -8,13 +8,14 @@ from typing import Annotated, Any, Literal, Self
 import torch
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from rebair_sdk.checks import LARGEST_SCALE
-from rebair_sdk.config import AddonConfig, Config, complaint
-from rebair_sdk.degradations import Degradation
+from rebair_sdk.data.degradations import Degradation
 from rebair_sdk.errors import RebairError, first_line
-from rebair_sdk.files import PathLike, as_path, existing_file
-from rebair_sdk.processes import Processes
-from rebair_sdk.restorer import Restorer
+from rebair_sdk.inference.restorer import Restorer
+from rebair_sdk.refiner.config import AddonConfig
+from rebair_sdk.utils.config import Config, complaint
+from rebair_sdk.utils.distributed import Processes
+from rebair_sdk.utils.files import PathLike, as_path, existing_file
+from rebair_sdk.utils.validation import LARGEST_SCALE
 
 NAMED = Path(__file__).parents[1] / "configs"
 _MOST_STEPS = 10**9

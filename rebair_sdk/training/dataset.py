@@ -11,17 +11,18 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from rebair_sdk.data.scenes import Scene, read_pair
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import existing_file
-from rebair_sdk.images import read_photo
-from rebair_sdk.matching.geometry import Homography, Points, translation
+from rebair_sdk.io import read_photo
 from rebair_sdk.matching.keypoints import find_keypoints, pair_up
 from rebair_sdk.matching.planes import fit_planes
-from rebair_sdk.pixels import resize, scaled, size_of, to_bytes, to_rgb
-from rebair_sdk.scenes import Scene, read_pair
-from rebair_sdk.tiling import Region
+from rebair_sdk.ops.colour import to_bytes, to_rgb
+from rebair_sdk.ops.homographies import Homography, Points, translation
+from rebair_sdk.ops.resizing import resize, scaled, size_of
+from rebair_sdk.ops.tiling import Region
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.tasks import LoadedTask
+from rebair_sdk.utils.files import existing_file
 
 _MOST_HELD_OUT, _FEWEST_TO_HOLD_OUT = 24, 3
 _SMALLEST_SIDE, _NEVER_SHRUNK_BELOW = 32, 128

@@ -13,23 +13,23 @@ from typing import Any
 
 import torch
 
-from rebair_sdk.addon_files import describe, read_addon, read_manifest
+from rebair_sdk.data.datasets import check_one_damage, read_scenes
 from rebair_sdk.errors import RebairError
-from rebair_sdk.files import PathLike, as_path, sole_use
-from rebair_sdk.layouts import check_one_damage, read_scenes
-from rebair_sdk.processes import ALONE, Processes
-from rebair_sdk.restorer import Restorer
+from rebair_sdk.inference.addon_files import describe, read_addon, read_manifest
+from rebair_sdk.inference.restorer import Restorer
+from rebair_sdk.inference.wrapping import wrap
 from rebair_sdk.training.batches import make_batch
-from rebair_sdk.training.board import Board
 from rebair_sdk.training.checkpoint import Checkpoint
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.dataset import Pool, digest_photos
-from rebair_sdk.training.learner import Learner
 from rebair_sdk.training.progress import Progress, stop_requests
 from rebair_sdk.training.schedule import Schedule
 from rebair_sdk.training.tasks import Task, load_tasks
+from rebair_sdk.training.tensorboard_log import Board
+from rebair_sdk.training.trainer import Learner
 from rebair_sdk.training.validation import Validation, choose_scenes, is_better
-from rebair_sdk.wrapping import wrap
+from rebair_sdk.utils.distributed import ALONE, Processes
+from rebair_sdk.utils.files import PathLike, as_path, sole_use
 
 _SECONDS_BETWEEN_CHECKPOINTS, _STEPS_BETWEEN_LOGS, _MOST_READERS = 60, 10, 8
 _MAY_CHANGE_ON_RESUME = {

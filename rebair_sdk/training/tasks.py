@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.loading import load_backbone
-from rebair_sdk.checks import checked_scale
-from rebair_sdk.degradations import Degradation
+from rebair_sdk.data.degradations import Degradation
 from rebair_sdk.errors import RebairError
-from rebair_sdk.pixels import cell_size
-from rebair_sdk.restorer import Restorer
-from rebair_sdk.tiling import Region
+from rebair_sdk.inference.restorer import Restorer
+from rebair_sdk.ops.resizing import cell_size
+from rebair_sdk.ops.tiling import Region
 from rebair_sdk.training.config import TrainConfig
+from rebair_sdk.utils.validation import checked_scale
 
 _FINEST_FRACTION = 4
 

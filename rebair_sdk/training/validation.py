@@ -9,15 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rebair_sdk import samples, synthetic_views
-from rebair_sdk.metrics import psnr
+from rebair_sdk import samples
+from rebair_sdk.data import synthetic_views
+from rebair_sdk.data.scenes import Scene, as_target
+from rebair_sdk.inference.restorer import Restorer
 from rebair_sdk.ops import BatchRandom
-from rebair_sdk.pixels import resize, size_of, to_rgb, with_channels
-from rebair_sdk.processes import Processes
-from rebair_sdk.restorer import Restorer
-from rebair_sdk.scenes import Scene, as_target
+from rebair_sdk.ops.colour import to_rgb, with_channels
+from rebair_sdk.ops.metrics import psnr
+from rebair_sdk.ops.resizing import resize, size_of
 from rebair_sdk.training.dataset import read_scene, split_scenes
 from rebair_sdk.training.tasks import LoadedTask
+from rebair_sdk.utils.distributed import Processes
 
 _MOST_PICTURES, _FEWEST_SCENES = 4, 4
 _LEAST_IMPROVEMENT = 0.01

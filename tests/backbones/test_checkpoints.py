@@ -7,7 +7,8 @@ from safetensors.torch import save_file
 
 from helpers import PaddedNet
 from rebair_edsr.network import EDSR
-from rebair_sdk import RebairError, read_weights, wrap
+from rebair_sdk import RebairError, wrap
+from rebair_sdk.plugin import read_weights
 from rebair_sdk.testing import photo
 
 

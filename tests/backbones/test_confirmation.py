@@ -8,7 +8,8 @@ from torch.nn import functional as F
 from helpers import PaddedNet
 from look_alikes import Around, trained
 from rebair_edsr.network import EDSR
-from rebair_sdk import BackboneSpec, RebairError, RebairWarning, resize, wrap
+from rebair_sdk import BackboneSpec, RebairError, RebairWarning, wrap
+from rebair_sdk.ops import resize
 from rebair_sdk.testing import photo
 
 pytestmark = pytest.mark.filterwarnings("error::rebair_sdk.RebairWarning")

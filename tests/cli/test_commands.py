@@ -9,8 +9,9 @@ import torch
 from PIL import Image
 
 from helpers import save_image, small_addon, stereo_pair
-from rebair_sdk import Degradation, RebairError, psnr, wrap
-from rebair_sdk.images import read_picture
+from rebair_sdk import RebairError, psnr, wrap
+from rebair_sdk.data import Degradation
+from rebair_sdk.io import read_picture
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from helpers import save_image
-from rebair_sdk.images import Picture, read_picture, write_picture
+from rebair_sdk.io import Picture, read_picture, write_picture
 from rebair_sdk.testing import photo
 
 

@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 
 from helpers import save_image, stereo_pair
-from rebair_sdk import Restorer, photos, using_plugin
+from rebair_sdk import Restorer, using_plugin
+from rebair_sdk.references import storage
 from rebair_sdk.testing import photo
 
 COMMAND = "restore in --ref refs -o out"
@@ -118,7 +119,7 @@ def test_one_photo_in_two_formats_gets_two_results(rebair):
 
 
 def test_each_reference_is_prepared_once(rebair, monkeypatch):
-    calls = spy(monkeypatch, photos, "find_keypoints")
+    calls = spy(monkeypatch, storage, "find_keypoints")
     assert (rebair(*COMMAND.split())[0], len(results()), len(calls)) == (0, 3, 1)
 
 

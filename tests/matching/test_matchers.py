@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from rebair_sdk import RebairError, Region, load_matcher, pixel_grid, project, registry, sample
-from rebair_sdk.matching.geometry import translation
+from rebair_sdk import RebairError, Region, load_matcher, registry
 from rebair_sdk.matching.keypoints import find_keypoints, pair_up
 from rebair_sdk.matching.planes import fit_planes
+from rebair_sdk.ops import pixel_grid, project, sample
+from rebair_sdk.ops.homographies import translation
 from rebair_sdk.testing import check_matcher, photo
 
 # These need weights that are not shipped, and stand-ins match nothing. Their own tests cover them.

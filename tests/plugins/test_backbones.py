@@ -20,7 +20,7 @@ from look_alikes import OriginalEdsr, SrttaEdsr, SuperImageEdsr, trained
 from rebair_edsr.network import EDSR
 from rebair_liif import network as liif
 from rebair_sdk import RebairError, RebairWarning, psnr, registry, wrap
-from rebair_sdk.images import read_picture
+from rebair_sdk.io import read_picture
 from rebair_sdk.testing import check_backbone, photo
 from small_backbones import MODELS, SWIN
 

@@ -5,8 +5,9 @@ from torch.nn import functional as F
 from helpers import assert_parity
 from rebair_ccn import search
 from rebair_ccn.matcher import WEIGHTS
-from rebair_sdk import RebairError, load_matcher, pixel_grid
-from rebair_sdk.addon_files import SHIPPED
+from rebair_sdk import RebairError, load_matcher
+from rebair_sdk.inference.addon_files import SHIPPED
+from rebair_sdk.ops import pixel_grid
 from rebair_sdk.testing import check_matcher, photo
 
 

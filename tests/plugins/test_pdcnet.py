@@ -14,7 +14,8 @@ from rebair_ccn.matcher import WEIGHTS as OTHER_WEIGHTS
 from rebair_pdcnet.gocor import local_correlation
 from rebair_pdcnet.matcher import PdcNetMatcher
 from rebair_pdcnet.network import PdcNet
-from rebair_sdk import RebairError, load_matcher, pixel_grid, project, sample, wrap
+from rebair_sdk import RebairError, load_matcher, wrap
+from rebair_sdk.ops import pixel_grid, project, sample
 from rebair_sdk.testing import check_matcher, photo
 
 

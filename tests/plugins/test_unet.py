@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from rebair_sdk import Degradation, psnr, wrap
+from rebair_sdk import psnr, wrap
+from rebair_sdk.data import Degradation
 from rebair_sdk.testing import check_backbone, photo
 
 

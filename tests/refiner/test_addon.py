@@ -5,23 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import PaddedNet, awaken, small_addon
-from rebair_sdk import (
-    AddonConfig,
-    AligningStageConfig,
-    Match,
-    Matcher,
-    RebairError,
-    StageConfig,
-    pixel_grid,
-    wrap,
-)
-from rebair_sdk.matching.batch import ReferenceBatch
-from rebair_sdk.pixels import resize
+from rebair_sdk import AddonConfig, Match, Matcher, RebairError, wrap
+from rebair_sdk.ops import pixel_grid
+from rebair_sdk.ops.reference_batch import ReferenceBatch
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.tiling import Region
+from rebair_sdk.refiner import AligningStageConfig, StageConfig
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.refiner.attention import ReferenceAttention
-from rebair_sdk.refiner.draft import Draft, MatchedReferences
+from rebair_sdk.refiner.inputs import Draft, MatchedReferences
 from rebair_sdk.testing import photo
-from rebair_sdk.tiling import Region
 
 ALIGNMENTS = ["post", "pre", "pixels", "bands"]
 aligning_stages = st.builds(

@@ -10,20 +10,21 @@ from hypothesis import strategies as st
 
 from device_work import DeviceWork
 from helpers import save_image
-from rebair_sdk import TrainConfig, ops, resize, wrap
-from rebair_sdk.lettering import with_watermark, with_writing
-from rebair_sdk.processes import ALONE
+from rebair_sdk import TrainConfig, ops, wrap
+from rebair_sdk.data.lettering import with_watermark, with_writing
+from rebair_sdk.data.scenes import Scene, find_scenes
+from rebair_sdk.ops import resize
 from rebair_sdk.refiner.addon import Refined
 from rebair_sdk.refiner.aligner import Alignment
-from rebair_sdk.scenes import Scene, find_scenes
 from rebair_sdk.testing import photo
 from rebair_sdk.training import dataset
 from rebair_sdk.training.batches import make_batch
-from rebair_sdk.training.learner import Learner
 from rebair_sdk.training.losses import alignment_loss, image_loss
 from rebair_sdk.training.schedule import Lesson
 from rebair_sdk.training.tasks import load_tasks
+from rebair_sdk.training.trainer import Learner
 from rebair_sdk.training.validation import choose_scenes, is_better
+from rebair_sdk.utils.distributed import ALONE
 
 RESTORER = wrap("tiny-edsr-x4", device="cpu")
 

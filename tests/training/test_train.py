@@ -14,7 +14,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from helpers import PaddedNet, Shift, awaken, save_image, small_addon, stereo_pair
 from rebair_sdk import (
     AddonConfig,
-    Phase,
     RebairError,
     Task,
     TrainConfig,
@@ -23,7 +22,8 @@ from rebair_sdk import (
     train,
     wrap,
 )
-from rebair_sdk.images import read_picture
+from rebair_sdk.io import read_picture
+from rebair_sdk.training import Phase
 from rebair_sdk.training.schedule import Schedule
 
 

@@ -9,17 +9,9 @@ from spandrel.architectures.SPAN import SPAN
 from torch import nn
 
 from helpers import PaddedNet, save_image, stereo_pair
-from rebair_sdk import (
-    Degradation,
-    RebairError,
-    RebairWarning,
-    evaluate,
-    load_adaptation,
-    psnr,
-    read_photos,
-    registry,
-    wrap,
-)
+from rebair_sdk import RebairError, RebairWarning, evaluate, load_adaptation, psnr, registry, wrap
+from rebair_sdk.data import Degradation
+from rebair_sdk.plugin import read_photos
 from rebair_sdk.testing import check_adaptation, photo
 from rebair_srtta.preservation import free_weights
 from small_backbones import MODELS

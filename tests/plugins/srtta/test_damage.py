@@ -4,7 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rebair_sdk import Degradation, RebairError, load_adaptation, resize
+from rebair_sdk import RebairError, load_adaptation
+from rebair_sdk.data import Degradation
+from rebair_sdk.ops import resize
 from rebair_sdk.ops.degradations import quantize
 from rebair_sdk.testing import photo
 from rebair_srtta.classifiers import diagnose

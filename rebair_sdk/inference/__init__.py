@@ -1,0 +1,1 @@
+"""`wrap`, the restorer that it returns, its results, and saved add-ons."""

@@ -1,0 +1,1 @@
+"""Holding references, choosing among them, and placing them on tiles."""

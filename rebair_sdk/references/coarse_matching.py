@@ -1,0 +1,79 @@
+"""Matching a large image at a small size, to learn where each of its tiles lies."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rebair_sdk.matching.localization import Overlay
+from rebair_sdk.matching.matcher import Matcher, PairBatch
+from rebair_sdk.matching.planes import Location
+from rebair_sdk.ops import WIDE, blur, pixel_grid
+from rebair_sdk.ops.colour import to_grey, to_rgb
+from rebair_sdk.ops.homographies import Homography, map_points, resizing, translation
+from rebair_sdk.ops.resizing import Size, resize, scaled, size_of
+from rebair_sdk.ops.tiling import Region
+from rebair_sdk.references.cropping import Placement, place, stack_views
+from rebair_sdk.references.storage import BasePhoto, Look
+
+_COARSE_PIXELS = 300_000
+"""The image is reduced to this area, so that the cost is the same for any larger one."""
+_LARGEST_SCALE = 0.5
+"""It is at least halved, or parallax would be as far out of reach as it is on the tiles."""
+_COARSE_SPACING = 8
+"""In reduced pixels, between the matches that are kept. Nearer ones would add nothing new."""
+_COARSE_CONFIDENCE = 0.5
+"""A match is kept if it is more likely true than false."""
+_COARSE_PAIRS_AT_ONCE = 8
+"""Bounds the memory, whatever the number of references."""
+_DETAIL_SCALE = 2
+"""The matcher is told that the reduced image was enlarged this much: it is nearly sharp."""
+_LEAST_CONTRAST = 0.002
+"""A blank area fits anywhere."""
+
+
+@torch.no_grad()
+def match_coarsely(
+    matcher: Matcher, restored: Tensor, overlays: Sequence[Overlay[BasePhoto]], look: Look
+) -> None:
+    """Add dense matches to the overlays of a large 1 x C x H x W image, to place its tiles by.
+
+    They are found at a size where parallax is within a matcher's reach.
+    """
+    size = size_of(restored)
+    small = scaled(size, min(math.sqrt(_COARSE_PIXELS / math.prod(size)), _LARGEST_SCALE))
+    image, to_image = to_rgb(resize(restored, small)), resizing(small, size)
+    step = slice(_COARSE_SPACING // 2, None, _COARSE_SPACING)
+    grey = to_grey(image)
+    contrast = blur((grey - blur(grey, WIDE)).abs(), WIDE)[..., step, step]
+    tried = map_points(to_image, pixel_grid(small)[0, :, step, step].flatten(1).T.numpy())
+    placed = [(overlay, _place_small(overlay, to_image, small)) for overlay in overlays]
+    usable = [(overlay, placement) for overlay, placement in placed if placement]
+    for start in range(0, len(usable), _COARSE_PAIRS_AT_ONCE):
+        chunk = usable[start : start + _COARSE_PAIRS_AT_ONCE]
+        views = stack_views([[placement for _, placement in chunk]], look)
+        scale = image.new_full((1,), _DETAIL_SCALE)
+        pairs = PairBatch(image, views.batch, image, image, scale, **views.hints)
+        match = matcher.checked_match(pairs)
+        sure = (match.confidence[..., step, step] > _COARSE_CONFIDENCE) & (
+            contrast > _LEAST_CONTRAST
+        )
+        table = torch.cat([match.points()[..., step, step], sure], 1).flatten(2).mT.cpu().numpy()
+        for (overlay, placement), to_view, rows in zip(chunk, views.to_views, table, strict=True):
+            found, (top, left, *_) = rows[:, 2] > 0, placement.window or (0, 0)
+            matches = map_points(translation(left, top) @ np.linalg.inv(to_view), rows[found, :2])
+            overlay.tried = np.concatenate([overlay.tried, tried])
+            overlay.points = np.concatenate([overlay.points, tried[found]])
+            overlay.matches = np.concatenate([overlay.matches, matches])
+
+
+def _place_small(
+    overlay: Overlay[BasePhoto], to_image: Homography, small: Size
+) -> Placement | None:
+    location = Location(
+        overlay.location.homography @ to_image, overlay.location.zoom * to_image[0, 0]
+    )
+    placement = place(overlay.photo, location, Region(0, 0, *small), is_part=False)
+    return placement and placement._replace(is_located=overlay.is_located)

@@ -1,0 +1,1 @@
+"""Files, devices, processes and settings: what knows nothing of restoration."""
