@@ -28,10 +28,10 @@ def spoiled(photo: Tensor, damage: str) -> Tensor:
 
 def measure(scene: Scene) -> dict[str, float]:
     image, good, target, _ = make_case(scene, Degradation(), 4, 3, 0)
-    stranger, bare = to_rgb(next(read_photos(unrelated_to(scene)))), RESTORER(image)
+    unrelated, bare = to_rgb(next(read_photos(unrelated_to(scene)))), RESTORER(image)
     bad = {
-        "unrelated": stranger,
-        "blank": torch.full_like(stranger, 0.5),
+        "unrelated": unrelated,
+        "blank": torch.full_like(unrelated, 0.5),
         "noisy": spoiled(good[0], "noise:50"),
         "blurrier": spoiled(good[0], "blur:4"),
     }
@@ -50,7 +50,7 @@ def measure(scene: Scene) -> dict[str, float]:
     # Pasting into the target changes the scene just as much, and says exactly where.
     height, width = (n // 16 * 4 for n in size_of(target))
     patch, changed = Region(height, width, 2 * height, 2 * width), target.clone()
-    patch.of(changed).copy_(resize(stranger, patch.size).clamp(0, 1))
+    patch.of(changed).copy_(resize(unrelated, patch.size).clamp(0, 1))
     image = Degradation()(changed, 4, np.random.default_rng(0))
     after, before = (psnr(patch.of(RESTORER(image, r)), patch.of(changed)) for r in (good, None))
     return found | {"where the scene has changed": after - before}

@@ -73,7 +73,7 @@ class Model:
             alone = sum(phase.steps for phase in base.phases if phase.stages == (self.stage,))
             share = alone / sum(phase.steps for phase in base.phases) if alone else 1
             steps = max(round(base.steps * share), min(base.steps, 2))
-            base = base.but(steps=steps, phases=[Phase(stages=(1,), steps=steps)])
+            base = base.replace(steps=steps, phases=[Phase(stages=(1,), steps=steps)])
             stages = [stages[self.stage - 1]]
         changes = {"alignment": self.alignment, "match_against": self.match_against}
         for index, stage in enumerate(stages):
@@ -84,7 +84,7 @@ class Model:
             }
             given = {name: value for name, value in changes.items() if value}
             stages[index] = stage.model_copy(update={"channels": widths[self.size], **given})
-        return base.but(
+        return base.replace(
             addon=AddonConfig(stages=stages),
             degradation=self.degradation,
             scales=LIIF_SCALES if self.backbone == "liif" else (),
@@ -152,8 +152,8 @@ TABLES = {
 
 
 def trained(model: Model, given: argparse.Namespace, processes: Processes) -> Restorer:
-    base = TrainConfig.from_toml(given.config).but(layout="lmr-train")
-    config = model.config(base.but(steps=given.steps) if given.steps else base)
+    base = TrainConfig.from_toml(given.config).replace(layout="lmr-train")
+    config = model.config(base.replace(steps=given.steps) if given.steps else base)
     torch.manual_seed(config.seed)
     restorer = wrap(
         given.weights / BACKBONES[model.backbone],
@@ -165,7 +165,7 @@ def trained(model: Model, given: argparse.Namespace, processes: Processes) -> Re
 
     def log(progress: Progress) -> None:
         due = progress.phase == "training" and progress.done % config.validate_every == 0
-        if processes.leads and due:
+        if processes.is_main and due:
             print(model.name, progress, file=sys.stderr, flush=True)
 
     data, run = given.data / TRAINING_SET, given.output / model.name
@@ -196,7 +196,7 @@ def cells(report: Report) -> list[str]:
 def run_table(given: argparse.Namespace, processes: Processes) -> None:
     lines, reports = TABLES[given.table], {}
     check_inputs(lines, given)
-    show = partial(print, flush=True) if processes.leads else lambda text: None
+    show = partial(print, flush=True) if processes.is_main else lambda text: None
     show("| | Backbone | With the add-on | Seconds | GB | Train / enhance / total, M |")
     show("| --- " * 6 + "|")
     model, restorer = None, None
@@ -218,7 +218,7 @@ def run_table(given: argparse.Namespace, processes: Processes) -> None:
         )
         reports[line.label] = report.to_dict()
         show(f"| {line.label} | {' | '.join(cells(report))} |")
-    if processes.leads:
+    if processes.is_main:
         write_bytes(given.output / f"table{given.table}.json", json.dumps(reports).encode())
 
 

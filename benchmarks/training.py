@@ -17,7 +17,7 @@ from rebair_sdk.training.batches import Batch, make_batch
 from rebair_sdk.training.dataset import Pool
 from rebair_sdk.training.schedule import Schedule
 from rebair_sdk.training.tasks import load_tasks
-from rebair_sdk.training.trainer import Learner
+from rebair_sdk.training.trainer import Trainer
 from rebair_sdk.utils.distributed import ALONE
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -46,18 +46,18 @@ if __name__ == "__main__":
     scenes = [scene for folder in TRAINING_FOLDERS for scene in find_scenes(folder)[::5]]
     with ThreadPoolExecutor() as readers:
         loaded = Pool(scenes, tasks[0], config, readers).after(0)
-    learner, lesson = Learner(restorer.network, config, ALONE, False), Schedule(config, 2)[0]
+    trainer, scheduled = Trainer(restorer.network, config, ALONE, False), Schedule(config, 2)[0]
 
     times: list[tuple[float, float]] = []
     while sum(map(sum, times[WARM_UP:])) < SECONDS:
         start, batch, made = now(), batch_at(len(times)), now()
-        learner.learn([batch], lesson)
+        trainer.learn([batch], scheduled)
         times.append((made - start, now() - made))
     making, learning = torch.tensor(times[WARM_UP:]).mean(0).tolist()
     with DeviceWork() as for_batch:
         batch = batch_at(0)
     with DeviceWork() as for_update:
-        learner.learn([batch], lesson)
+        trainer.learn([batch], scheduled)
     print(
         f"{size} crops of {config.crop} pixels, {len(batch.flow)} references, {restorer.device}: "
         f"{making + learning:.3f} s a step, {making / (making + learning):.0%} for the batch; "

@@ -11,7 +11,7 @@ import published
 import stand_ins
 from rebair_sdk import AddonConfig, TrainConfig
 from rebair_sdk.data import datasets
-from rebair_sdk.data.scenes import Protocol
+from rebair_sdk.data.scenes import BenchmarkProtocol
 from rebair_sdk.refiner.addon import Addon
 from small_backbones import MODELS
 
@@ -60,7 +60,7 @@ def arguments(tmp_path_factory):
 @pytest.fixture
 def _small_canvas(monkeypatch):
     smaller = datasets.LAYOUTS["cufed5"]._replace(
-        read=datasets._cufed5(5, Protocol(least_canvas=48))
+        read=datasets._cufed5(5, BenchmarkProtocol(least_canvas=48))
     )
     monkeypatch.setitem(datasets.LAYOUTS, "cufed5", smaller)
 

@@ -100,7 +100,7 @@ def show(progress: Progress) -> None:
 
 
 def main(data: Path, run: Path, **changes: int | None) -> None:
-    config = SETTINGS.but(**{name: value for name, value in changes.items() if value})
+    config = SETTINGS.replace(**{name: value for name, value in changes.items() if value})
     torch.manual_seed(config.seed)
     matcher = load_matcher("coarse", weights=None)
     addon = AddonConfig(preset="standard")

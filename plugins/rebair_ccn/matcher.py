@@ -10,7 +10,16 @@ from torch.nn import functional as F
 from rebair_ccn.network import STRIDE, Branch, load_branches
 from rebair_ccn.search import best_patches, unit_cells
 from rebair_sdk import Hint, Match, Matcher, SubpixelAligner
-from rebair_sdk.ops import Size, inside, neighbours, pixel_grid, project, reduce, sample, size_of
+from rebair_sdk.ops import (
+    Size,
+    downsample_bicubic,
+    inside,
+    neighbours,
+    pixel_grid,
+    project,
+    sample,
+    size_of,
+)
 from rebair_sdk.plugin import PairBatch
 
 WEIGHTS = Path(__file__).parent / "weights" / "ccn.safetensors"
@@ -36,7 +45,7 @@ class _Picture:
 
     def __init__(self, pixels: Tensor, scale: int, network: Branch) -> None:
         self.pixels, self.scale, self._network = pixels, scale, network
-        self._cells = reduce(pixels, scale)
+        self._cells = downsample_bicubic(pixels, scale)
 
     def features_at(self, points: Tensor) -> Tensor:
         return unit_cells(self._network(sample(self._cells, (points + 0.5) / self.scale - 0.5))[0])

@@ -20,10 +20,10 @@ from rebair_srtta.classifiers import PublishedClassifier, diagnose
 from rebair_srtta.config import SrttaConfig
 from rebair_srtta.crops import fitted, middle
 from rebair_srtta.damage import Damage, parse_damage
-from rebair_srtta.method import Case, Method
+from rebair_srtta.method import Method, Observation
 from rebair_srtta.second_order import SecondOrder
 from rebair_srtta.state import State
-from rebair_srtta.student import Learner, Student
+from rebair_srtta.student import Student, StudentOptimizer
 from rebair_srtta.true_pairs import TruePairs
 
 PHOTOS = Path(__file__).parent / "photos"
@@ -88,8 +88,10 @@ class Srtta(Adaptation):
                 student = Student(backbone, list(start.weights), start.weights)
                 return student.finished("The saved state was used as it is.")
             random = np.random.default_rng([self.config.seed, start.images])
-            case = Case(image, references, damage, random)
-            return self._train(backbone, method, case, replace(start, fingerprint=fingerprint))
+            observation = Observation(image, references, damage, random)
+            return self._train(
+                backbone, method, observation, replace(start, fingerprint=fingerprint)
+            )
 
     def _method_for(self, backbone: Backbone, fingerprint: str) -> Method:
         key = backbone, fingerprint, backbone.device, backbone.fast_precision
@@ -100,35 +102,37 @@ class Srtta(Adaptation):
             self._methods = {key: method}
         return method
 
-    def _train(self, backbone: Backbone, method: Method, case: Case, start: State) -> Backbone:
-        student = Student(backbone, list({*method.freedom, *start.weights}), start.weights)
-        learner, course = (
-            Learner(student, method.freedom, method.make_optimizers),
-            method.course(case),
+    def _train(
+        self, backbone: Backbone, method: Method, observation: Observation, start: State
+    ) -> Backbone:
+        student = Student(backbone, list({*method.step_sizes, *start.weights}), start.weights)
+        optimizer, objective = (
+            StudentOptimizer(student, method.step_sizes, method.make_optimizers),
+            method.objective(observation),
         )
-        if method.keeps_moments and start.weights.keys() == set(method.freedom):
-            load_moments(learner.optimizers, start.moments)
+        if method.keeps_optimizer_state and start.weights.keys() == set(method.step_sizes):
+            load_moments(optimizer.optimizers, start.moments)
         for step in range(method.budget.steps):
-            learner.learn(*course.lesson(student.backbone, step))
-        error, before = course.error(student.backbone), course.error(method.teacher)
+            optimizer.learn(*objective.losses_at(student.backbone, step))
+        error, before = objective.error(student.backbone), objective.error(method.teacher)
         with torch.no_grad():
-            is_finite = student.backbone(middle(case.image, 64)).isfinite().all()
+            is_finite = student.backbone(middle(observation.image, 64)).isfinite().all()
         if not (is_finite and error <= _DIVERGED * before):
-            note = f"Adapting to {case.damage} diverged, so the backbone was used as it is."
+            note = f"Adapting to {observation.damage} diverged, so the backbone was used as it is."
             warnings.warn(note, RebairWarning, stacklevel=1)
             return _unchanged(backbone, note)
         if error >= method.tolerance * before:
             return _unchanged(
-                backbone, f"Adapting to {case.damage} did not help, so it was undone."
+                backbone, f"Adapting to {observation.damage} did not help, so it was undone."
             )
         self._latest = replace(
             start,
             backbone=backbone.name,
             images=start.images + 1,
             weights=student.snapshot(),
-            moments=moments_of(learner.optimizers) if method.keeps_moments else {},
+            moments=moments_of(optimizer.optimizers) if method.keeps_optimizer_state else {},
         )
-        return student.finished(f"Adapted to {case.damage}.")
+        return student.finished(f"Adapted to {observation.damage}.")
 
 
 def _unchanged(backbone: Backbone, note: str) -> Backbone:

@@ -79,7 +79,7 @@ class Damage:
         ]
         return degradations.convolve(pictures, kernels)
 
-    def spoiled(self, pictures: Tensor, random: Generator) -> Tensor:
+    def degraded(self, pictures: Tensor, random: Generator) -> Tensor:
         """All that follows the blur, on N x C x H x W at the input's scale."""
         strengths, each = self.strengths, BatchRandom([random] * len(pictures), pictures.device)
         noise, jpeg, impulse = random.lognormal(0, _SPREAD, (3, len(pictures)))

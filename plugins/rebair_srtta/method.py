@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.optim import Optimizer
 
-from rebair_sdk.ops import reduce
+from rebair_sdk.ops import downsample_bicubic
 from rebair_sdk.plugin import Backbone
 from rebair_srtta.config import SrttaConfig
 from rebair_srtta.crops import ZOOM, at_least, middle
@@ -21,18 +21,18 @@ from rebair_srtta.trial import run_trial
 _TRIAL_SIDE, _VALUES_AT_ONCE = 32, 6e7
 
 
-class Case(NamedTuple):
+class Observation(NamedTuple):
     image: Tensor
     references: Sequence[Tensor]
     damage: Damage
     random: Generator
 
 
-class Course(ABC):
+class Objective(ABC):
     """The training for one image."""
 
     @abstractmethod
-    def lesson(self, student: Backbone, step: int) -> tuple[Iterator[Tensor], float]:
+    def losses_at(self, student: Backbone, step: int) -> tuple[Iterator[Tensor], float]:
         """The parts of a step's loss, and its rate."""
 
     @abstractmethod
@@ -45,7 +45,7 @@ class Method(ABC):
 
     tolerance: ClassVar[float]
     """The student is used only if its error is below this times the backbone's."""
-    keeps_moments: ClassVar[bool]
+    keeps_optimizer_state: ClassVar[bool]
     """Whether the optimisers' state carries over with the weights."""
 
     def __init__(self, backbone: Backbone, photos: Sequence[Tensor], config: SrttaConfig) -> None:
@@ -56,12 +56,12 @@ class Method(ABC):
         self.crops_at_once = max(int(_VALUES_AT_ONCE / (cost * self.budget.crop**2)), 1)
 
     @cached_property
-    def freedom(self) -> dict[str, Tensor]:
+    def step_sizes(self) -> dict[str, Tensor]:
         """For each weight that learns: how far a step of 1 moves it, or 0 where it is preserved."""
         units = self.units()
         if not self.budget.preserve:
             return units
-        inputs = [reduce(photo, ZOOM) for photo in self.photos]
+        inputs = [downsample_bicubic(photo, ZOOM) for photo in self.photos]
         masks = free_weights(self.backbone, list(units), inputs, self.budget.preserve)
         return {name: unit * masks[name] for name, unit in units.items()}
 
@@ -76,7 +76,7 @@ class Method(ABC):
 
     @abstractmethod
     def units(self) -> dict[str, Tensor]:
-        """`freedom`, before anything is preserved."""
+        """`step_sizes`, before anything is preserved."""
 
     @abstractmethod
-    def course(self, case: Case) -> Course: ...
+    def objective(self, observation: Observation) -> Objective: ...

@@ -10,16 +10,16 @@ from rebair_sdk.ops import charbonnier, size_of
 from rebair_sdk.plugin import Backbone
 from rebair_srtta.crops import Turn, at_least
 from rebair_srtta.damage import second_order
-from rebair_srtta.method import Case, Course, Method
+from rebair_srtta.method import Method, Objective, Observation
 
-_EXAM_CROPS = 4
+_HELD_OUT_CROPS = 4
 _BODY = ("body.", "conv_after_body.")
 """All that the authors train of EDSR, in a model that has such a part."""
 
 
 class SecondOrder(Method):
     # Its loss says little about the result, so only a run that has diverged is turned down.
-    tolerance, keeps_moments = 3.0, True
+    tolerance, keeps_optimizer_state = 3.0, True
 
     @staticmethod
     def output(backbone: Backbone, images: Tensor) -> Tensor:
@@ -35,24 +35,24 @@ class SecondOrder(Method):
         body = [name for name in self.names if name.startswith(_BODY)]
         return dict.fromkeys(body or self.names, torch.ones((), device=self.backbone.device))
 
-    def course(self, case: Case) -> Course:
-        return _Course(self, case)
+    def objective(self, observation: Observation) -> Objective:
+        return _Objective(self, observation)
 
 
-class _Course(Course):
-    def __init__(self, method: SecondOrder, case: Case) -> None:
-        self._method, self._case = method, case
-        self._image = at_least(case.image, method.budget.crop)
-        crops, self._exam = self._draw(_EXAM_CROPS)
+class _Objective(Objective):
+    def __init__(self, method: SecondOrder, observation: Observation) -> None:
+        self._method, self._observation = method, observation
+        self._image = at_least(observation.image, method.budget.crop)
+        crops, self._held_out = self._draw(_HELD_OUT_CROPS)
         with torch.no_grad():
             self._answers = method.output(method.teacher, crops)
 
-    def lesson(self, student: Backbone, step: int) -> tuple[Iterator[Tensor], float]:
+    def losses_at(self, student: Backbone, step: int) -> tuple[Iterator[Tensor], float]:
         return self._losses(student), self._method.budget.learning_rate
 
     @torch.no_grad()
     def error(self, student: Backbone) -> float:
-        return float(charbonnier(self._method.output(student, self._exam) - self._answers))
+        return float(charbonnier(self._method.output(student, self._held_out) - self._answers))
 
     def _losses(self, student: Backbone) -> Iterator[Tensor]:
         method, budget = self._method, self._method.budget
@@ -66,9 +66,9 @@ class _Course(Course):
 
     def _draw(self, count: int) -> tuple[Tensor, Tensor]:
         """Crops of the input, and the same with further damage."""
-        random, side = self._case.random, self._method.budget.crop
+        random, side = self._observation.random, self._method.budget.crop
         corners = random.integers([n - side + 1 for n in size_of(self._image)], size=(count, 2))
         crops = torch.cat(
             [Turn.draw(random)(self._image[..., y : y + side, x : x + side]) for y, x in corners]
         )
-        return crops, second_order(crops, self._case.damage.kinds, random)
+        return crops, second_order(crops, self._observation.damage.kinds, random)

@@ -70,17 +70,17 @@ class Student:
         return self.backbone
 
 
-class Learner:
-    """Moves each of a student's weights by its optimiser's step times its `freedom`."""
+class StudentOptimizer:
+    """Moves each of a student's weights by its optimiser's step times its `step_sizes`."""
 
     def __init__(
         self,
         student: Student,
-        freedom: Mapping[str, Tensor],
+        step_sizes: Mapping[str, Tensor],
         make_optimizers: Callable[[list[Tensor]], list[Optimizer]],
     ) -> None:
-        self._student, self._freedom = student, freedom
-        self._moves = {name: torch.zeros_like(student.weights[name]) for name in freedom}
+        self._student, self._step_sizes = student, step_sizes
+        self._moves = {name: torch.zeros_like(student.weights[name]) for name in step_sizes}
         self.optimizers = make_optimizers(list(self._moves.values()))
 
     def learn(self, losses: Iterable[Tensor], rate: float) -> None:
@@ -92,6 +92,6 @@ class Learner:
             optimizer.step()
         with torch.no_grad():
             for name, move in self._moves.items():
-                self._student.weights[name].addcmul_(move, self._freedom[name])
+                self._student.weights[name].addcmul_(move, self._step_sizes[name])
         # Inside the caller's autocast, the old weights' casts would be used again.
         torch.clear_autocast_cache()

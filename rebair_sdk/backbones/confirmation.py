@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rebair_sdk.backbones.frozen import FrozenDecoder, FrozenEncoder, FrozenModel
-from rebair_sdk.backbones.trial import TRIAL_SIDE, Outcome, trial_photo, try_on_photo
+from rebair_sdk.backbones.trial import TRIAL_SIDE, TrialResult, trial_photo, try_on_photo
 from rebair_sdk.errors import RebairError, RebairWarning
 from rebair_sdk.ops.resizing import size_of
 
@@ -33,7 +33,7 @@ _GAIN_OF_A_SOUND_MODEL = -4.0
 class Alternative(NamedTuple):
     settings: Settings
     model: FrozenModel
-    outcome: Outcome
+    outcome: TrialResult
 
 
 def confirm_settings(model: FrozenModel, name: str, rebuilt: Rebuild) -> FrozenModel:
@@ -122,11 +122,11 @@ def _in_other_ranges(model: FrozenModel) -> Iterator[tuple[Settings, FrozenModel
         yield settings, replace(model, spec=spec)
 
 
-def _is_beyond_doubt(outcome: Outcome, scale: int) -> bool:
+def _is_beyond_doubt(outcome: TrialResult, scale: int) -> bool:
     return outcome.gain > (_GAIN_OF_A_DENOISER if scale == 1 else _GAIN_TIMES_SCALE / scale)
 
 
-def _wins(other: Outcome, guess: Outcome, scale: int) -> bool:
+def _wins(other: TrialResult, guess: TrialResult, scale: int) -> bool:
     return other.gain > max(_GAIN_TIMES_SCALE / scale, guess.gain + _LEAST_LEAD)
 
 

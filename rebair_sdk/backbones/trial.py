@@ -28,7 +28,7 @@ _LEAST_CHANGE = 0.01
 """Below this RMS, the output is only the model's global skip."""
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     gain: float
     """In dB over the degraded input, enlarged by bicubic."""
     is_picture: bool
@@ -49,7 +49,7 @@ def trial_photo(channels: int, size: Size, device: torch.device) -> Tensor:
 
 
 @torch.no_grad()
-def try_on_photo(model: FrozenModel) -> Outcome | None:
+def try_on_photo(model: FrozenModel) -> TrialResult | None:
     """None if the model cannot run on it, which its first real call will then explain."""
     side = TRIAL_SIDE if model.scale > 1 or model.spec.max_size else 2 * TRIAL_SIDE
     size = side * model.scale, side * model.scale
@@ -65,14 +65,14 @@ def try_on_photo(model: FrozenModel) -> Outcome | None:
     except Exception:  # Each model has its own way to reject an input.
         return None
     if output.shape != target.shape or not output.isfinite().all():
-        return Outcome(-math.inf, is_picture=False, changes_detail=False)
+        return TrialResult(-math.inf, is_picture=False, changes_detail=False)
     inner = Region(0, 0, *size).grown(-_EDGE * model.scale)
     output, target = inner.of(output), inner.of(target)
     skips = (F.interpolate(image, size, mode=mode) for mode in ("nearest", "bilinear", "bicubic"))
     change = min((output - inner.of(skip) for skip in skips), key=_rms)
     greys = torch.stack([to_grey(output).flatten(), to_grey(target).flatten()])
     out_of_range = ((output - 0.5).abs() > 0.6).float().mean()
-    return Outcome(
+    return TrialResult(
         gain=20 * math.log10(_rms(inner.of(resize(image, size)) - target) / _rms(output - target)),
         is_picture=bool(
             greys.corrcoef()[0, 1].abs() > _LEAST_CORRELATION and out_of_range < _MOST_OUT_OF_RANGE

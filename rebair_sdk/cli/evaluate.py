@@ -53,7 +53,7 @@ def evaluate(
             precision=precision,
             device=device,
         )
-        with progress_bar(processes.leads) as bar:
+        with progress_bar(processes.is_main) as bar:
             task = bar.add_task("Scoring", total=None)
             report = rebair_sdk.evaluate(
                 restorer,
@@ -67,10 +67,10 @@ def evaluate(
                 seed=seed,
                 processes=processes,
             )
-    if processes.leads and as_json:
+    if processes.is_main and as_json:
         typed = {"addon": addon, "set": settings, "adapt": adapt, "adapt_set": adapt_settings}
         print(json.dumps(report.to_dict() | typed, indent=2))
-    elif processes.leads:
+    elif processes.is_main:
         _show(report)
 
 

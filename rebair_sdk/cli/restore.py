@@ -103,12 +103,12 @@ def restore(
         processes.wait()
         # torchrun ends all processes when one fails, so none reports a failure before the end.
         shares = processes.gather(run.restore_all(processes.share(jobs)))
-        if any(processes.gather(run.left_out_private)) and processes.leads:
+        if any(processes.gather(run.left_out_private)) and processes.is_main:
             say(options.LEFT_OUT_PRIVATE)
     succeeded = [outcome for share in shares for outcome in share]
     if save_state and adaptation and any(succeeded):
         adaptation.save(save_state)
-    if len(jobs) > 1 and not all(succeeded) and processes.leads:
+    if len(jobs) > 1 and not all(succeeded) and processes.is_main:
         complain(f"{succeeded.count(False)} of {len(jobs)} photos were not restored.")
     if not (all(succeeded) and complete):
         raise Exit(1)

@@ -18,7 +18,7 @@ from rebair_sdk.io.saved import check_whole
 from rebair_sdk.ops.resizing import size_of
 from rebair_sdk.ops.tiling import ON_TILE
 from rebair_sdk.references.reading import PreparedReference, as_references
-from rebair_sdk.references.storage import Album
+from rebair_sdk.references.storage import ReferenceStore
 from rebair_sdk.utils.files import check_can_write, status_of
 
 
@@ -26,10 +26,10 @@ def read_references(
     files: Sequence[Path], named: Sequence[Path]
 ) -> tuple[list[PreparedReference], bool]:
     """With whether all could be read. A bad file is skipped, unless it was asked for by name."""
-    album, found, complete = Album(), [], True
+    store, found, complete = ReferenceStore(), [], True
     for file in files:
         try:
-            found += as_references(file, album)
+            found += as_references(file, store)
         except RebairError as error:
             if file in named:
                 raise

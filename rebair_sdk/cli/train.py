@@ -65,11 +65,11 @@ def train(
         "tensorboard": tensorboard or None,
         "addon": None if preset is None else rebair_sdk.AddonConfig(preset=cast(Any, preset)),
     }
-    run = run.but(**{name: value for name, value in given.items() if value is not None})
+    run = run.replace(**{name: value for name, value in given.items() if value is not None})
     torch.manual_seed(run.seed)
     with rebair_sdk.join_processes(device) as processes:
         start = addon or run.addon
-        begun = not start and processes.from_leader(lambda: _addon_of_run(output))
+        begun = not start and processes.from_main(lambda: _addon_of_run(output))
         restorer = options.wrapped(
             backbone,
             start or begun or "auto",
@@ -83,16 +83,16 @@ def train(
         if not (start or begun) and split == "auto" and restorer.backbone.spec.split:
             restorer.add_feature_paths()
         try:
-            with progress_bar(processes.leads) as bar:
-                show = _Display(bar).show if processes.leads else lambda progress: None
+            with progress_bar(processes.is_main) as bar:
+                show = _Display(bar).show if processes.is_main else lambda progress: None
                 last = rebair_sdk.train(
                     restorer, data, output, run, on_progress=show, processes=processes
                 )
         except KeyboardInterrupt:
-            if processes.leads:
+            if processes.is_main:
                 complain(f"Stopped. The work so far is in {output}: run the same command to go on.")
             raise Exit(130) from None
-    if not processes.leads:
+    if not processes.is_main:
         return
     if last.loss is None:
         say(f"{output} has had its {last.done} steps already: raise --steps to train further.")

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from rebair_sdk.data import lmr_table
 from rebair_sdk.data.corruptions import CORRUPTIONS
-from rebair_sdk.data.scenes import Protocol, Scene, find_scenes
+from rebair_sdk.data.scenes import BenchmarkProtocol, Scene, find_scenes
 from rebair_sdk.errors import RebairError
 from rebair_sdk.io import SUFFIXES, images_in
 from rebair_sdk.io.folders import subfolders
 from rebair_sdk.utils.files import PathLike, as_path
 
-CORRUPTION_PROTOCOL = Protocol(border=2)
+CORRUPTION_PROTOCOL = BenchmarkProtocol(border=2)
 
-_ONE_REFERENCE = Protocol(least_canvas=0, crops_references=True)
+_ONE_REFERENCE = BenchmarkProtocol(least_canvas=0, crops_references=True)
 _LMR_PHOTOS, _LMR_TABLE = "MegaDepth_v3_5ref", "meta_info_MegaDepth_v3_5ref.csv"
 _LMR_PREFIX = 5
 
@@ -46,7 +46,9 @@ def _cufed5_groups(folder: Path) -> list[str]:
     return sorted({name[1] for name in names if name})
 
 
-def _cufed5(references: int, protocol: Protocol) -> Callable[[Path, float], Iterator[Scene]]:
+def _cufed5(
+    references: int, protocol: BenchmarkProtocol
+) -> Callable[[Path, float], Iterator[Scene]]:
     def read(folder: Path, scale: float) -> Iterator[Scene]:
         files = _by_stem(folder)
         for group in _cufed5_groups(folder):
@@ -72,7 +74,7 @@ def _lmr_test(folder: Path, scale: float) -> Iterator[Scene]:
         if target not in photos:
             raise _Mismatch(f"its folder {group.name} has no target '{group.name[_LMR_PREFIX:]}'")
         photos.remove(target)
-        yield Scene(group.name, (target, *photos), protocol=Protocol(least_canvas=0))
+        yield Scene(group.name, (target, *photos), protocol=BenchmarkProtocol(least_canvas=0))
 
 
 def _lmr_train(folder: Path, scale: float) -> Iterator[Scene]:
@@ -124,7 +126,7 @@ class _Layout(NamedTuple):
 
 LAYOUTS = {
     "cufed5": _Layout(
-        _cufed5(5, Protocol(least_canvas=500)),
+        _cufed5(5, BenchmarkProtocol(least_canvas=500)),
         "000_0.png (a target), 000_1.png to 000_5.png (its references), 001_0.png and so on",
         lambda folder: all(any(folder.glob(f"[0-9][0-9][0-9]_{n}.png")) for n in (0, 1)),
     ),

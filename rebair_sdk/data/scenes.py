@@ -17,7 +17,7 @@ from rebair_sdk.ops.tiling import Region
 from rebair_sdk.utils.files import PathLike, as_path
 
 
-class Protocol(NamedTuple):
+class BenchmarkProtocol(NamedTuple):
     """How a benchmark prepares and scores its images."""
 
     border: int = BORDER
@@ -38,7 +38,7 @@ class Scene:
     """For each photo, the (x, y) at which they all show the same thing, if that is known."""
     domain: str = ""
     """The kind of damage in `damaged`, in a set that has several."""
-    protocol: Protocol = Protocol()
+    protocol: BenchmarkProtocol = BenchmarkProtocol()
 
     @property
     def has_one_target(self) -> bool:

@@ -40,9 +40,11 @@ def reference_choice(text: str) -> ReferenceChoice:
     raise RebairError(f"The references must be all, none, best, first:N or last:N, not '{text}'.")
 
 
-def make_case(scene: Scene, damage: Degradation, scale: float, channels: int, seed: int) -> Case:
+def make_case(
+    scene: Scene, degradation: Degradation, scale: float, channels: int, seed: int
+) -> Case:
     protocol, (path, *others) = scene.protocol, scene.photos
-    border = (CORRUPTION_PROTOCOL if damage.corruption else protocol).border
+    border = (CORRUPTION_PROTOCOL if degradation.corruption else protocol).border
     references = [read_photo(other) for other in others]
     if scene.damaged:
         target, image = read_pair(path, scene.damaged, scale, channels)
@@ -55,7 +57,7 @@ def make_case(scene: Scene, damage: Degradation, scale: float, channels: int, se
     if protocol.least_canvas is not None:
         image, *references = _on_one_canvas([image, *references], protocol.least_canvas, scale)
     if not scene.damaged:
-        image = damage(image, scale, damage.random_for(scene.name, seed))
+        image = degradation(image, scale, degradation.random_for(scene.name, seed))
     return Case(image, references, target, border)
 
 

@@ -10,7 +10,7 @@ from rebair_sdk.matching.matcher import Match, Matcher, PairBatch
 from rebair_sdk.ops.reference_batch import ReferenceBatch
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.refiner.config import AligningStageConfig
-from rebair_sdk.refiner.inputs import Draft, FeaturePaths, MatchedReferences
+from rebair_sdk.refiner.inputs import FeaturePaths, MatchedReferences, RefinerInput
 from rebair_sdk.utils.devices import Precision
 
 Quality = Literal["best", "fast"]
@@ -72,7 +72,7 @@ class Network(nn.Module):
         sizes: Tensor,
         owners: Tensor,
         *,
-        tap: FeaturePaths | None = None,
+        feature_paths: FeaturePaths | None = None,
         precision: Precision | None = None,
         **hints: Any,
     ) -> tuple[Tensor, Tensor]:
@@ -86,19 +86,19 @@ class Network(nn.Module):
             homographies: R x 3 x 3: roughly where the output's pixels lie in each reference.
             sizes: R x 2: each reference's width and height without the padding.
             owners: R integers: the image that each reference belongs to.
-            tap: The backbone's features, for an add-on with feature paths.
+            feature_paths: The backbone's features, for an add-on with feature paths.
             hints: Further fields of `PairBatch`, for the matchers.
 
         Returns:
             The result, N x 3 x H x W and unclamped, and how far each reference was used,
             R x 1 x H x W in 0..1.
         """
-        if self.addon.feature_channels and tap is None:
+        if self.addon.feature_channels and feature_paths is None:
             raise RebairError("Feature paths need the backbone too: call the restorer.")
         batch = ReferenceBatch(references, homographies, sizes, owners)
         pairs = PairBatch(restored, batch, restored.detach(), enlarged.detach(), scale, **hints)
         refined = self.addon(
-            Draft(restored, enlarged, scale, tap),
+            RefinerInput(restored, enlarged, scale, feature_paths),
             Matching(self.stage_matchers, pairs),
             precision or self.precision,
             (0,) if self.quality == "fast" else None,

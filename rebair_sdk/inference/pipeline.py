@@ -14,9 +14,9 @@ from rebair_sdk.backbones.spec import Encoding
 from rebair_sdk.inference.backbone_features import BackboneFeatures
 from rebair_sdk.inference.network import Network
 from rebair_sdk.inference.network_runner import RunNetwork
-from rebair_sdk.matching.localization import Overlay, locate
+from rebair_sdk.matching.localization import Localization, locate
 from rebair_sdk.ops.colour import to_bytes, to_rgb, with_channels
-from rebair_sdk.ops.resizing import Size, reduce, resize, size_of
+from rebair_sdk.ops.resizing import Size, downsample_bicubic, resize, size_of
 from rebair_sdk.ops.tiling import (
     Region,
     add_blended,
@@ -29,7 +29,7 @@ from rebair_sdk.references.coarse_matching import match_coarsely
 from rebair_sdk.references.cropping import stack_views
 from rebair_sdk.references.placement import PlacedTile, place_tiles
 from rebair_sdk.references.selection import side_that_serves
-from rebair_sdk.references.storage import BasePhoto, Look
+from rebair_sdk.references.storage import Reference, ViewFormat
 from rebair_sdk.utils.devices import computing_in
 from rebair_sdk.utils.validation import check_finite, is_finite
 
@@ -48,7 +48,7 @@ _GPU_BYTES_PER_PIXEL = 2000
 """A pixel takes a quarter of this, which leaves the rest of the card to others."""
 
 
-class Outcome(NamedTuple):
+class PipelineOutput(NamedTuple):
     restored: Tensor
     """N x C x H x W: the backbone's."""
     image: Tensor
@@ -58,9 +58,9 @@ class Outcome(NamedTuple):
     """The references whose place in that image was found."""
 
 
-def unrefined(restored: Tensor, references: int) -> Outcome:
+def unrefined(restored: Tensor, references: int) -> PipelineOutput:
     cells = (-(-n // USAGE_CELL) for n in size_of(restored))
-    return Outcome(restored, restored, torch.zeros(references, *cells, dtype=torch.uint8))
+    return PipelineOutput(restored, restored, torch.zeros(references, *cells, dtype=torch.uint8))
 
 
 class Pipeline(NamedTuple):
@@ -70,7 +70,7 @@ class Pipeline(NamedTuple):
     """N x C x h x w in 0..1."""
     size: Size
     """Of the results."""
-    look: Look
+    view_format: ViewFormat
 
     @property
     def scale(self) -> float:
@@ -79,10 +79,10 @@ class Pipeline(NamedTuple):
     def run(
         self,
         run_network: RunNetwork,
-        photos: Sequence[Sequence[BasePhoto]],
+        photos: Sequence[Sequence[Reference]],
         strength: float,
         keeps_usage: bool,
-    ) -> Outcome:
+    ) -> PipelineOutput:
         """`photos` has a list for each image. `run_network` calls the network."""
         side = max(self.size) if max(self.size) <= TILE_SIDE else min(PART_SIDE, TILE_SIDE)
         if self.network.addon.feature_channels:
@@ -93,22 +93,22 @@ class Pipeline(NamedTuple):
         return in_tiles_that_fit(work, side)
 
     def place(
-        self, restored: Tensor, photos: Sequence[Sequence[BasePhoto]], side: int | None = None
-    ) -> tuple[list[PlacedTile], list[list[Overlay[BasePhoto]]]]:
+        self, restored: Tensor, photos: Sequence[Sequence[Reference]], side: int | None = None
+    ) -> tuple[list[PlacedTile], list[list[Localization[Reference]]]]:
         """Tiles of about `side` at most, or whole images, with their references placed."""
         matcher, work = self.network.stage_matchers[0], []
         assert matcher
         halo = max(stage.halo for stage in self.network.addon.config.stages)
         multiple = math.lcm(USAGE_CELL, self.network.addon.stride(self.scale))
         with torch.no_grad(), computing_in(self.network.precision, restored.device):
-            overlays = locate(matcher.search, self.images.detach(), restored.detach(), photos)
-            for image, own in enumerate(overlays):
+            localizations = locate(matcher.search, self.images.detach(), restored.detach(), photos)
+            for image, own in enumerate(localizations):
                 fitting = side_that_serves(own, self.size, side) if side else max(self.size)
                 tiles = equal_tiles(self.size, fitting, halo, multiple) if own else []
                 if len(tiles) > 1:
-                    match_coarsely(matcher, restored[image, None], own, self.look)
+                    match_coarsely(matcher, restored[image, None], own, self.view_format)
                 work += [(image, tile) for tile in tiles]
-        return place_tiles(work, overlays, self.size), overlays
+        return place_tiles(work, localizations, self.size), localizations
 
     def network_inputs(
         self, restored: Tensor, chunk: Sequence[PlacedTile]
@@ -123,7 +123,7 @@ class Pipeline(NamedTuple):
         else:
             enlarged = resize(torch.cat([self.images[p.image, None] for p in chunk]), self.size)
         restored = torch.cat([p.tile.region.of(restored[p.image, None]) for p in chunk])
-        views = stack_views([placed.placements for placed in chunk], self.look)
+        views = stack_views([placed.crops for placed in chunk], self.view_format)
         pictures = to_rgb(restored).contiguous(), to_rgb(enlarged).contiguous()
         scale = restored.new_full((len(chunk),), self.scale)
         return (*pictures, scale, *views.batch), {**views.hints, "partial": is_part}
@@ -131,17 +131,17 @@ class Pipeline(NamedTuple):
     def _run(
         self,
         run_network: RunNetwork,
-        photos: Sequence[Sequence[BasePhoto]],
+        photos: Sequence[Sequence[Reference]],
         strength: float,
         keeps_usage: bool,
         first_side: int,
         side: int,
-    ) -> Outcome:
+    ) -> PipelineOutput:
         restored, encoding = self._run_backbone(side)
         check_finite(restored, f"The result of {self.backbone.name}")
         orders = [sorted(range(len(own)), key=[p.order for p in own].__getitem__) for own in photos]
         ordered = [[own[n] for n in order] for own, order in zip(photos, orders, strict=True)]
-        placed, overlays = self.place(restored, ordered, side)
+        placed, localizations = self.place(restored, ordered, side)
         output = restored.clone(memory_format=torch.contiguous_format)
         usage, done = unrefined(restored, len(photos[0]) * keeps_usage).usage, 0
         for chunk in _chunks(placed, self._pixels_at_once() * (side / first_side) ** 2):
@@ -151,7 +151,7 @@ class Pipeline(NamedTuple):
             if self.network.addon.feature_channels:
                 is_all = len(chunk) == len(restored) and not hints["partial"]
                 known = encoding if is_all else None
-                hints["tap"] = BackboneFeatures(
+                hints["feature_paths"] = BackboneFeatures(
                     self.backbone, known or self._encode(chunk), size_of(inputs[0])
                 )
             refined, shares = run_network(*inputs, **hints)
@@ -163,9 +163,11 @@ class Pipeline(NamedTuple):
             if keeps_usage:
                 _add_usage(usage, shares.detach(), chunk, orders[0])
         located = (
-            n for n, overlay in zip(orders[0], overlays[0], strict=True) if overlay.is_located
+            n
+            for n, localization in zip(orders[0], localizations[0], strict=True)
+            if localization.is_located
         )
-        return Outcome(restored, output, usage, frozenset(located))
+        return PipelineOutput(restored, output, usage, frozenset(located))
 
     def _run_backbone(self, side: int) -> tuple[Tensor, Encoding | None]:
         """With the features, if the add-on needs those of the whole images."""
@@ -205,10 +207,10 @@ def _chunks(placed: Sequence[PlacedTile], most_pixels: float) -> Iterator[list[P
         chunk: list[PlacedTile] = []
         pairs = 0
         for one in tiles:
-            pairs += len(one.placements)
+            pairs += len(one.crops)
             if chunk and pairs * math.prod(size) > most_pixels:
                 yield chunk
-                chunk, pairs = [], len(one.placements)
+                chunk, pairs = [], len(one.crops)
             chunk.append(one)
         yield chunk
 
@@ -217,7 +219,7 @@ def _add_usage(
     usage: Tensor, shares: Tensor, chunk: Sequence[PlacedTile], order: Sequence[int]
 ) -> None:
     """A reference that was placed twice gets the sum."""
-    rows = iter(to_bytes(reduce(shares, USAGE_CELL))[:, 0].cpu())
+    rows = iter(to_bytes(downsample_bicubic(shares, USAGE_CELL))[:, 0].cpu())
     for one in chunk:
         core, region = (Region(*(-(-n // USAGE_CELL) for n in part)) for part in one.tile)
         for index in one.references:

@@ -12,10 +12,10 @@ from rebair_sdk.errors import RebairError
 from rebair_sdk.inference import addon_files
 from rebair_sdk.inference.network import Network
 from rebair_sdk.inference.network_runner import NetworkRunner
-from rebair_sdk.inference.pipeline import Outcome, Pipeline, unrefined
+from rebair_sdk.inference.pipeline import Pipeline, PipelineOutput, unrefined
 from rebair_sdk.inference.result import Result
 from rebair_sdk.io import ImageLike, Picture, as_picture, check_size
-from rebair_sdk.io.normalization import Plain
+from rebair_sdk.io.normalization import Normalized
 from rebair_sdk.matching.matcher import Matcher
 from rebair_sdk.ops.colour import to_rgb
 from rebair_sdk.ops.resizing import Size, scaled, size_of
@@ -26,7 +26,7 @@ from rebair_sdk.references.reading import (
     for_each_image,
     is_per_image,
 )
-from rebair_sdk.references.storage import BasePhoto, Look
+from rebair_sdk.references.storage import Reference, ViewFormat
 from rebair_sdk.utils.devices import DTYPES, Precision, computing_in, fastest_precision
 from rebair_sdk.utils.files import PathLike
 from rebair_sdk.utils.validation import check_finite, check_images, check_strength, checked_scale
@@ -135,11 +135,11 @@ class Restorer(nn.Module):
         if not all(photos):
             raise RebairError("The network needs at least one reference for each image.")
         batch = image.to(self.device, torch.float32)
-        look, restored = (
-            Look(batch.shape[1] == 1, self.device),
+        view_format, restored = (
+            ViewFormat(batch.shape[1] == 1, self.device),
             self.backbone.at_size(batch, size),
         )
-        pipeline = Pipeline(self.backbone, self.network, batch, size, look)
+        pipeline = Pipeline(self.backbone, self.network, batch, size, view_format)
         return pipeline.network_inputs(restored, pipeline.place(restored, photos)[0])[0]
 
     @torch.no_grad()
@@ -155,14 +155,14 @@ class Restorer(nn.Module):
         picture = as_picture(image, scale=self._scale(scale))
         size, (named,) = self.output_size(picture.colour, scale), for_each_image(references, 1)
         names, photos = [name for name, _ in named], [photo for _, photo in named]
-        plain, profile = Plain(picture), None if picture.linear else picture.icc_profile
-        colour = plain.image.to(self.device)
+        normalized, profile = Normalized(picture), None if picture.linear else picture.icc_profile
+        colour = normalized.image.to(self.device)
         backbone = self._adapted(colour, photos)
         outcome = self._restore(
             backbone, colour, [photos], size, strength, profile, keeps_usage=True
         )
         check_finite(outcome.image, f"The result of {backbone.name}")
-        return Result.of(picture, plain, outcome, names, backbone.note)
+        return Result.of(picture, normalized, outcome, names, backbone.note)
 
     def save_addon(self, folder: PathLike, notes: Mapping[str, str] | None = None) -> None:
         """Write config.json, addon.safetensors and a model card, to which `notes` adds rows."""
@@ -216,7 +216,7 @@ class Restorer(nn.Module):
     def _scale(self, scale: float | None) -> float:
         return self.backbone.scale if scale is None else checked_scale(scale, _SMALLEST_SCALE)
 
-    def _adapted(self, image: Tensor, photos: Sequence[BasePhoto]) -> Backbone:
+    def _adapted(self, image: Tensor, photos: Sequence[Reference]) -> Backbone:
         if not self.adaptation:
             return self.backbone
         with torch.inference_mode(False), torch.enable_grad(), computing_in("fp32", self.device):
@@ -231,27 +231,27 @@ class Restorer(nn.Module):
         self,
         backbone: Backbone,
         images: Tensor,
-        photos: Sequence[Sequence[BasePhoto]],
+        photos: Sequence[Sequence[Reference]],
         size: Size,
         strength: float,
         profile: bytes | None = None,
         keeps_usage: bool = False,
-    ) -> Outcome:
+    ) -> PipelineOutput:
         if not (self._runner and any(photos)):
             return unrefined(backbone.at_size(images, size), len(photos[0]))
-        look = Look(images.shape[1] == 1, self.device, profile)
-        pipeline = Pipeline(backbone, self.network, images, size, look)
+        view_format = ViewFormat(images.shape[1] == 1, self.device, profile)
+        pipeline = Pipeline(backbone, self.network, images, size, view_format)
         return pipeline.run(self._runner, photos, strength, keeps_usage)
 
 
-def _photos(references: References, batch: int) -> list[list[BasePhoto]]:
+def _photos(references: References, batch: int) -> list[list[Reference]]:
     return [[photo for _, photo in own] for own in for_each_image(references, batch)]
 
 
 class _OnDemand(Sequence[Tensor]):
     """References as tensors, which are too large to hold all at once."""
 
-    def __init__(self, photos: Sequence[BasePhoto], device: torch.device) -> None:
+    def __init__(self, photos: Sequence[Reference], device: torch.device) -> None:
         self._photos, self._device = sorted(photos, key=lambda photo: photo.order), device
 
     def __len__(self) -> int:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rebair_sdk.inference.comparison import comparison_picture
-from rebair_sdk.inference.pipeline import USAGE_CELL, Outcome
+from rebair_sdk.inference.pipeline import USAGE_CELL, PipelineOutput
 from rebair_sdk.io import Picture, write_picture
-from rebair_sdk.io.normalization import Plain
-from rebair_sdk.ops.resizing import reduce, resize, size_of
+from rebair_sdk.io.normalization import Normalized
+from rebair_sdk.ops.resizing import downsample_bicubic, resize, size_of
 from rebair_sdk.utils.files import PathLike
 
 _CLEAR_USE, _LEAST_CHANGE = 0.5, 0.5 / 255
@@ -37,12 +37,14 @@ class ReferenceUse:
         return self._bytes / 255
 
 
-def _summarise_use(names: Sequence[str], outcome: Outcome) -> Iterator[ReferenceUse]:
+def _summarise_use(names: Sequence[str], outcome: PipelineOutput) -> Iterator[ReferenceUse]:
     if not names:
         return
     restored, image, usage, located = outcome
     strips = zip(*(picture.split(64 * USAGE_CELL, 2) for picture in (image, restored)), strict=True)
-    change = torch.cat([reduce((a - b).abs().mean(1, True), USAGE_CELL) for a, b in strips], 2)
+    change = torch.cat(
+        [downsample_bicubic((a - b).abs().mean(1, True), USAGE_CELL) for a, b in strips], 2
+    )
     # Any blank area fits any other, so only places that visibly changed count.
     heeded = sum((use / 255 for use in usage), torch.zeros(()))
     counts = (change[0, 0].cpu() > _LEAST_CHANGE) & (heeded > _CLEAR_USE)
@@ -64,21 +66,26 @@ class Result:
     """What test-time adaptation did, in words."""
     input_image: Tensor = field(repr=False)
     _picture: Picture = field(repr=False)
-    _plain: Plain = field(repr=False)
+    _plain: Normalized = field(repr=False)
     _restored: Tensor = field(repr=False)
 
     @classmethod
     def of(
-        cls, source: Picture, plain: Plain, outcome: Outcome, names: Sequence[str], note: str | None
+        cls,
+        source: Picture,
+        normalized: Normalized,
+        outcome: PipelineOutput,
+        names: Sequence[str],
+        note: str | None,
     ) -> Self:
         size = size_of(outcome.image)
         alpha = None if source.alpha is None else resize(source.alpha, size).clamp_(0, 1)
         # A reference that came from a file is named by its path.
         originals = *source.originals, *(Path(name).absolute() for name in names)
-        colour = plain.undo(outcome.image.cpu())
+        colour = normalized.undo(outcome.image.cpu())
         picture = replace(source, colour=colour, alpha=alpha, originals=originals)
         uses = tuple(_summarise_use(names, outcome))
-        return cls(uses, note, source.colour, picture, plain, outcome.restored.cpu())
+        return cls(uses, note, source.colour, picture, normalized, outcome.restored.cpu())
 
     @property
     def image(self) -> Tensor:

@@ -15,7 +15,7 @@ from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.agreement import ImageBands
 from rebair_sdk.refiner.aligner import STRIDE, Aligner, Alignment, ImageEncoder
 from rebair_sdk.refiner.config import AligningStageConfig
-from rebair_sdk.refiner.inputs import Draft
+from rebair_sdk.refiner.inputs import RefinerInput
 
 _CELL_BAND = 2
 """The finest band that an image enlarged four times still vouches for."""
@@ -40,11 +40,11 @@ class SubpixelAligner(nn.Module):
         size, grid = round_up(whole.size, STRIDE), pixel_grid(whole.size, pairs.images.device)
         # An enlarged input is the worse picture, and the aligner reads that anyway.
         image = pad_to(pairs.restored if pairs.images is pairs.observed else pairs.images, size)
-        draft = Draft(pairs.restored, pairs.observed, pairs.scale).padded(size)
-        bands = ImageBands(image, draft.enlarged, references)
+        inputs = RefinerInput(pairs.restored, pairs.observed, pairs.scale).padded(size)
+        bands = ImageBands(image, inputs.enlarged, references)
         rough = project(references.homographies, grid) if start is None else start.points()
         flow = references.cell_flow(rough, STRIDE)
-        features = self.read_image.encode(image, draft)
+        features = self.read_image.encode(image, inputs)
         points = self.aligner(features, bands, references, Alignment(flow)).points
         agreement = bands.compare(sample(to_grey(references.pixels), references.clamp(points)))
         likeness = blur(agreement.correlation[:, _CELL_BAND, :1]).clamp(0.2, 1) ** 4

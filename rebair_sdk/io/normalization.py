@@ -13,7 +13,7 @@ _INVISIBLE = 0.02
 _SENSOR_BITS = (8, 10, 12, 14)
 
 
-class Plain:
+class Normalized:
     """`image` is 1 x C x H x W in about 0..1. A grey photo has C = 1, even if it came as RGB."""
 
     def __init__(self, picture: Picture) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from rebair_sdk.matching import thumbnails
 from rebair_sdk.matching.keypoints import Keypoints, find_keypoints, pair_up
-from rebair_sdk.matching.planes import KEYPOINT_TOLERANCE, Location, fit_planes, plausible
+from rebair_sdk.matching.planes import KEYPOINT_TOLERANCE, PlaneFit, fit_planes, plausible
 from rebair_sdk.matching.ransac import fit_homographies
 from rebair_sdk.matching.searchable import Searchable
 from rebair_sdk.ops.colour import to_grey
@@ -50,11 +50,11 @@ Search = Callable[[Tensor, Tensor, Tensor], Correspondences | None]
 
 
 @dataclass
-class Overlay(Generic[S]):
-    """One photo, laid over an image."""
+class Localization(Generic[S]):
+    """Where one reference lies on an image."""
 
     photo: S
-    location: Location
+    location: PlaneFit
     """Merely centred, unless it `is_located`."""
     is_located: bool
     tried: Points
@@ -66,30 +66,32 @@ class Overlay(Generic[S]):
 
 def locate(
     search: Search, inputs: Tensor, restored: Tensor, photos: Sequence[Sequence[S]]
-) -> list[list[Overlay[S]]]:
+) -> list[list[Localization[S]]]:
     """`photos` has a list for each of N `inputs`, and `restored` the backbone's output."""
     pairs = [(owner, photo) for owner, own in enumerate(photos) for photo in own]
-    overlays: list[Overlay[S]] = []
+    localizations: list[Localization[S]] = []
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
-        overlays += _by_search(search, restored, pairs[start : start + _PAIRS_AT_ONCE])
-    lost = {n: pair for n, pair in enumerate(pairs) if not overlays[n].is_located}
-    for n, overlay in zip(lost, _by_keypoints(inputs, restored, [*lost.values()]), strict=True):
-        if overlay.is_located or not len(overlays[n].tried):
-            overlays[n] = overlay
-    remaining = iter(overlays)
+        localizations += _by_search(search, restored, pairs[start : start + _PAIRS_AT_ONCE])
+    lost = {n: pair for n, pair in enumerate(pairs) if not localizations[n].is_located}
+    for n, localization in zip(
+        lost, _by_keypoints(inputs, restored, [*lost.values()]), strict=True
+    ):
+        if localization.is_located or not len(localizations[n].tried):
+            localizations[n] = localization
+    remaining = iter(localizations)
     return [[next(remaining) for _ in own] for own in photos]
 
 
-def _guess(photo: S, size: Size, tried: Points, points: Points, matches: Points) -> Overlay[S]:
+def _guess(photo: S, size: Size, tried: Points, points: Points, matches: Points) -> Localization[S]:
     zoom = math.sqrt(math.prod(photo.size) / math.prod(size))
     ours, theirs = ((np.array(s[::-1]) - 1) / 2 for s in (size, photo.size))
     homography = translation(*theirs) @ np.diag([zoom, zoom, 1]) @ translation(*-ours)
-    return Overlay(photo, Location(homography, zoom), False, tried, points, matches)
+    return Localization(photo, PlaneFit(homography, zoom), False, tried, points, matches)
 
 
 def _by_search(
     search: Search, restored: Tensor, pairs: Sequence[tuple[int, S]]
-) -> Iterator[Overlay[S]]:
+) -> Iterator[Localization[S]]:
     size, device, first = size_of(restored), restored.device, pairs[0][0]
     owners = torch.tensor([owner - first for owner, _ in pairs])
     found = search(
@@ -121,14 +123,14 @@ def _by_search(
             misses = np.linalg.norm(map_points(fit, rows[:, :2]) - rows[:, 2:4], axis=1)
             location = plausible(to_photo @ fit @ from_image, points[misses < _TOLERANCE], enough)
         if location:
-            yield Overlay(photo, location, True, tried, points, matches)
+            yield Localization(photo, location, True, tried, points, matches)
         else:
             yield _guess(photo, size, tried, points, matches)
 
 
 def _by_keypoints(
     inputs: Tensor, restored: Tensor, pairs: Sequence[tuple[int, S]]
-) -> list[Overlay[S]]:
+) -> list[Localization[S]]:
     """OpenCV releases the interpreter's lock, so threads work side by side."""
     if not pairs:
         return []
@@ -137,21 +139,21 @@ def _by_keypoints(
     def of_image(owner: int) -> Keypoints:
         return find_keypoints(_guide(inputs[owner, None], restored[owner, None]), size)
 
-    def overlay(owner: int, photo: S) -> Overlay[S]:
+    def localization(owner: int, photo: S) -> Localization[S]:
         theirs, ours = photos[photo].result(), images[owner].result()
         paired = pair_up(ours, theirs)
         if not (planes := list(fit_planes(paired, KEYPOINT_TOLERANCE * ours.precision))):
             return _guess(photo, size, ours.points, paired.points, paired.matches)
         points = np.concatenate([explained.points for _, explained in planes])
         matches = np.concatenate([explained.matches for _, explained in planes])
-        return Overlay(photo, planes[0][0], True, ours.points, points, matches)
+        return Localization(photo, planes[0][0], True, ours.points, points, matches)
 
     # Two threads that use MPS at once crash the process.
     threads = 1 if device.type == "mps" else min(torch.get_num_threads(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         images = {owner: pool.submit(of_image, owner) for owner in {owner for owner, _ in pairs}}
         photos = {photo: pool.submit(photo.keypoints, device) for photo in {p for _, p in pairs}}
-        return list(pool.map(overlay, *zip(*pairs, strict=True)))
+        return list(pool.map(localization, *zip(*pairs, strict=True)))
 
 
 def _guide(image: Tensor, restored: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from rebair_sdk.ops import inside, pixel_grid
 from rebair_sdk.ops.colour import to_rgb
 from rebair_sdk.ops.homographies import Homography, translation
 from rebair_sdk.ops.reference_batch import ReferenceBatch
-from rebair_sdk.ops.resizing import Size, cell_size, reduce, size_of
+from rebair_sdk.ops.resizing import Size, cell_size, downsample_bicubic, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.utils.config import Role
 from rebair_sdk.utils.validation import check_images, checked_scale
@@ -120,7 +120,7 @@ class Matcher(nn.Module):
         """One match for each reference, of the images' size. By default, from `match`."""
         references, scale = pairs.references, cell_size(float(pairs.scale[0]))
         homographies = np.array(references.homographies.tolist())
-        cells, matches = reduce(pairs.restored, scale), []
+        cells, matches = downsample_bicubic(pairs.restored, scale), []
         prepared = cache(lambda owner: self.prepare_image(pairs.images[owner, None], scale))
         owned = zip(references.owners.tolist(), references.unpadded(), strict=True)
         for index, (owner, reference) in enumerate(owned):
@@ -184,14 +184,16 @@ class Matcher(nn.Module):
             raise RebairError(f"{region} is not a part of an image of {whole.size} pixels.")
         image, count = to_rgb(image.float()), len(image)
         photos = [SearchableTensor(one) for one in reference.split(1)] * (count // len(reference))
-        overlays = [each[0] for each in locate(self.search, image, image, [[p] for p in photos])]
+        localizations = [
+            each[0] for each in locate(self.search, image, image, [[p] for p in photos])
+        ]
         references = ReferenceBatch.stack(
             [to_rgb(photo.pixels(device=image.device)) for photo in photos],
-            [o.location.homography @ translation(region.left, region.top) for o in overlays],
+            [o.location.homography @ translation(region.left, region.top) for o in localizations],
             range(count),
         )
         part, scales = region.of(image), image.new_full((count,), checked_scale(scale))
-        located = [overlay.is_located for overlay in overlays]
+        located = [localization.is_located for localization in localizations]
         flow, confidence = self.checked_match(
             PairBatch(part, references, part, part, scales, None, region != whole, located)
         )

@@ -38,14 +38,14 @@ _LEAST_RELATIVE_DEPTH = 0.3
 
 
 @dataclass(frozen=True)
-class Location:
+class PlaneFit:
     homography: Homography
     """From the image to the reference."""
     zoom: float
     """Reference pixels for each image pixel, where the two were found to agree."""
 
 
-def _fit_homography(pairs: Pairs, tolerance: float) -> Location | None:
+def _fit_homography(pairs: Pairs, tolerance: float) -> PlaneFit | None:
     """The plane that most pairs lie on, to `tolerance` pixels of the image."""
     if len(pairs.points) < _FEWEST_INLIERS:
         return None
@@ -61,7 +61,7 @@ def _fit_homography(pairs: Pairs, tolerance: float) -> Location | None:
     return plausible(homography, pairs.points[mask[:, 0] > 0], _FEWEST_INLIERS)
 
 
-def _fit_by_votes(pairs: Pairs, tolerance: float) -> Location | None:
+def _fit_by_votes(pairs: Pairs, tolerance: float) -> PlaneFit | None:
     """For a few true pairs among many false ones, where no four drawn at random are all true.
 
     With its size and angle, one pair predicts where the others should be.
@@ -86,7 +86,7 @@ def _fit_by_votes(pairs: Pairs, tolerance: float) -> Location | None:
     return plausible(homography, pairs.points[mask[:, 0] > 0], _FEWEST_VOTES)
 
 
-def fit_planes(pairs: Pairs, tolerance: float) -> Iterator[tuple[Location, Pairs]]:
+def fit_planes(pairs: Pairs, tolerance: float) -> Iterator[tuple[PlaneFit, Pairs]]:
     """One plane after another, each with the pairs that it explains and no earlier one does."""
     for number in range(_MOST_PLANES):
         location = _fit_homography(pairs, tolerance)
@@ -106,7 +106,7 @@ def _undone(fitted: NDArray[Any] | None) -> Homography | None:
     return np.linalg.inv(square) if abs(np.linalg.det(square)) > _SINGULAR else None
 
 
-def plausible(homography: Homography, inliers: NDArray[np.float64], fewest: int) -> Location | None:
+def plausible(homography: Homography, inliers: NDArray[np.float64], fewest: int) -> PlaneFit | None:
     """None if it mirrors or squeezes the image, or too few different points support it."""
     if len(np.unique(inliers.round() @ [1, 1j])) < fewest:
         return None
@@ -119,4 +119,4 @@ def plausible(homography: Homography, inliers: NDArray[np.float64], fewest: int)
     depths = inliers @ homography[2, :2] + homography[2, 2]
     keeps_shape = np.linalg.det(jacobian) > 0 and longest < _MOST_SQUEEZE * shortest
     is_sane = keeps_shape and depths.min() > _LEAST_RELATIVE_DEPTH
-    return Location(homography, float(np.sqrt(longest * shortest))) if is_sane else None
+    return PlaneFit(homography, float(np.sqrt(longest * shortest))) if is_sane else None

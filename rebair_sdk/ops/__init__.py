@@ -6,7 +6,7 @@ from rebair_sdk.ops.layers import ResidualBlock, UNet, conv, fold, output_conv, 
 from rebair_sdk.ops.losses import charbonnier, flow_loss, weighted_mean
 from rebair_sdk.ops.padding import mirror_to, pad_to
 from rebair_sdk.ops.randomness import BatchRandom, to_device
-from rebair_sdk.ops.resizing import Size, enlarge, reduce, resize, round_up, size_of
+from rebair_sdk.ops.resizing import Size, downsample_bicubic, resize, round_up, size_of, upsample_to
 from rebair_sdk.ops.warping import flow_roughness, inside, pixel_grid, project, sample
 
 __all__ = [
@@ -19,7 +19,7 @@ __all__ = [
     "charbonnier",
     "conv",
     "downsample",
-    "enlarge",
+    "downsample_bicubic",
     "flow_loss",
     "flow_roughness",
     "fold",
@@ -31,7 +31,6 @@ __all__ = [
     "pad_to",
     "pixel_grid",
     "project",
-    "reduce",
     "resize",
     "round_up",
     "sample",
@@ -41,6 +40,7 @@ __all__ = [
     "to_rgb",
     "unfold",
     "upsample",
+    "upsample_to",
     "weighted_mean",
     "with_channels",
 ]

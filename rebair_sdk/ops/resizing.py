@@ -43,14 +43,14 @@ def cell_size(scale: float) -> int:
     return min(max(round(scale), 2), 8)
 
 
-def reduce(image: Tensor, factor: int) -> Tensor:
+def downsample_bicubic(image: Tensor, factor: int) -> Tensor:
     """One pixel for each `factor` x `factor` cell, counted from the top left corner."""
     height, width = round_up(size_of(image), factor)
     return resize(pad_to(image, (height, width)), (height // factor, width // factor))
 
 
-def enlarge(cells: Tensor, factor: int, size: Size, mode: str = "bilinear") -> Tensor:
-    """The way back from `reduce`, for an image that had `size`."""
+def upsample_to(cells: Tensor, factor: int, size: Size, mode: str = "bilinear") -> Tensor:
+    """The way back from `downsample_bicubic`, for an image that had `size`."""
     if factor == 1:
         return cells
     return F.interpolate(cells, scale_factor=factor, mode=mode)[..., : size[0], : size[1]]

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rebair_sdk.matching.localization import Overlay
+from rebair_sdk.matching.localization import Localization
 from rebair_sdk.matching.matcher import Matcher, PairBatch
-from rebair_sdk.matching.planes import Location
+from rebair_sdk.matching.planes import PlaneFit
 from rebair_sdk.ops import WIDE, blur, pixel_grid
 from rebair_sdk.ops.colour import to_grey, to_rgb
 from rebair_sdk.ops.homographies import Homography, map_points, resizing, translation
 from rebair_sdk.ops.resizing import Size, resize, scaled, size_of
 from rebair_sdk.ops.tiling import Region
-from rebair_sdk.references.cropping import Placement, place, stack_views
-from rebair_sdk.references.storage import BasePhoto, Look
+from rebair_sdk.references.cropping import ReferenceCrop, place, stack_views
+from rebair_sdk.references.storage import Reference, ViewFormat
 
 _COARSE_PIXELS = 300_000
 """The image is reduced to this area, so that the cost is the same for any larger one."""
@@ -36,9 +36,12 @@ _LEAST_CONTRAST = 0.002
 
 @torch.no_grad()
 def match_coarsely(
-    matcher: Matcher, restored: Tensor, overlays: Sequence[Overlay[BasePhoto]], look: Look
+    matcher: Matcher,
+    restored: Tensor,
+    localizations: Sequence[Localization[Reference]],
+    view_format: ViewFormat,
 ) -> None:
-    """Add dense matches to the overlays of a large 1 x C x H x W image, to place its tiles by.
+    """Add dense matches to the localizations of a 1 x C x H x W image, to place its tiles by.
 
     They are found at a size where parallax is within a matcher's reach.
     """
@@ -49,11 +52,14 @@ def match_coarsely(
     grey = to_grey(image)
     contrast = blur((grey - blur(grey, WIDE)).abs(), WIDE)[..., step, step]
     tried = map_points(to_image, pixel_grid(small)[0, :, step, step].flatten(1).T.numpy())
-    placed = [(overlay, _place_small(overlay, to_image, small)) for overlay in overlays]
-    usable = [(overlay, placement) for overlay, placement in placed if placement]
+    placed = [
+        (localization, _place_small(localization, to_image, small))
+        for localization in localizations
+    ]
+    usable = [(localization, crop) for localization, crop in placed if crop]
     for start in range(0, len(usable), _COARSE_PAIRS_AT_ONCE):
         chunk = usable[start : start + _COARSE_PAIRS_AT_ONCE]
-        views = stack_views([[placement for _, placement in chunk]], look)
+        views = stack_views([[crop for _, crop in chunk]], view_format)
         scale = image.new_full((1,), _DETAIL_SCALE)
         pairs = PairBatch(image, views.batch, image, image, scale, **views.hints)
         match = matcher.checked_match(pairs)
@@ -61,19 +67,19 @@ def match_coarsely(
             contrast > _LEAST_CONTRAST
         )
         table = torch.cat([match.points()[..., step, step], sure], 1).flatten(2).mT.cpu().numpy()
-        for (overlay, placement), to_view, rows in zip(chunk, views.to_views, table, strict=True):
-            found, (top, left, *_) = rows[:, 2] > 0, placement.window or (0, 0)
+        for (localization, crop), to_view, rows in zip(chunk, views.to_views, table, strict=True):
+            found, (top, left, *_) = rows[:, 2] > 0, crop.window or (0, 0)
             matches = map_points(translation(left, top) @ np.linalg.inv(to_view), rows[found, :2])
-            overlay.tried = np.concatenate([overlay.tried, tried])
-            overlay.points = np.concatenate([overlay.points, tried[found]])
-            overlay.matches = np.concatenate([overlay.matches, matches])
+            localization.tried = np.concatenate([localization.tried, tried])
+            localization.points = np.concatenate([localization.points, tried[found]])
+            localization.matches = np.concatenate([localization.matches, matches])
 
 
 def _place_small(
-    overlay: Overlay[BasePhoto], to_image: Homography, small: Size
-) -> Placement | None:
-    location = Location(
-        overlay.location.homography @ to_image, overlay.location.zoom * to_image[0, 0]
+    localization: Localization[Reference], to_image: Homography, small: Size
+) -> ReferenceCrop | None:
+    location = PlaneFit(
+        localization.location.homography @ to_image, localization.location.zoom * to_image[0, 0]
     )
-    placement = place(overlay.photo, location, Region(0, 0, *small), is_part=False)
-    return placement and placement._replace(is_located=overlay.is_located)
+    crop = place(localization.photo, location, Region(0, 0, *small), is_part=False)
+    return crop and crop._replace(is_located=localization.is_located)

@@ -21,17 +21,17 @@ class _Place(NamedTuple):
     dtype: np.dtype[Any]
 
 
-Slot = _Place | NDArray[Any]
+StoredPixels = _Place | NDArray[Any]
 
 
-class Shelf:
+class PixelStore:
     """Once it is full, it goes on in a nameless temporary file that ends with the process."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
         self._lock, self._bytes = threading.Lock(), 0
 
-    def put(self, pixels: NDArray[Any]) -> Slot:
+    def put(self, pixels: NDArray[Any]) -> StoredPixels:
         """`pixels` is contiguous, H x W x C, and is not changed afterwards."""
         with self._lock:
             self._bytes += pixels.nbytes
@@ -45,7 +45,7 @@ class Shelf:
                     "Set TMPDIR to a folder with more room."
                 ) from error
 
-    def get(self, slot: Slot, region: Region) -> NDArray[Any]:
+    def get(self, slot: StoredPixels, region: Region) -> NDArray[Any]:
         rows, columns = slice(region.top, region.bottom), slice(region.left, region.right)
         if not isinstance(slot, _Place):
             return slot[rows, columns]

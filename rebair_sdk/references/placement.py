@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rebair_sdk.matching.localization import Overlay
-from rebair_sdk.matching.planes import Location, plausible
+from rebair_sdk.matching.localization import Localization
+from rebair_sdk.matching.planes import PlaneFit, plausible
 from rebair_sdk.matching.ransac import fit_homographies
 from rebair_sdk.ops.homographies import Homography, Points, map_points
 from rebair_sdk.ops.resizing import Size
 from rebair_sdk.ops.tiling import Region, Tile
-from rebair_sdk.references.cropping import Placement, place, place_by_guess
+from rebair_sdk.references.cropping import ReferenceCrop, place, place_by_guess
 from rebair_sdk.references.selection import MOST_PER_TILE, most_useful
-from rebair_sdk.references.storage import BasePhoto
+from rebair_sdk.references.storage import Reference
 
 _WITHIN_REACH, _TOLERANCE = 48, 16
 """In pixels: what a matcher can make up for, and how near a further plane's matches lie to it."""
@@ -39,15 +39,15 @@ class PlacedTile(NamedTuple):
     image: int
     tile: Tile
     references: list[int]
-    """For each placement, which of the image's overlays it is of."""
-    placements: list[Placement]
+    """For each crop, which of the image's references it is of."""
+    crops: list[ReferenceCrop]
 
 
 @dataclass
 class _Planes:
     """The planes of one reference on one tile."""
 
-    overlay: Overlay[BasePhoto]
+    localization: Localization[Reference]
     points: Points
     """Those on the tile that have a match."""
     laid_over: Points
@@ -55,9 +55,16 @@ class _Planes:
     corrections: list[Homography] = field(default_factory=lambda: [np.eye(3)])
 
     @classmethod
-    def on(cls, region: Region, overlay: Overlay[BasePhoto]) -> "_Planes":
-        on_tile, back = region.holds(overlay.points), np.linalg.inv(overlay.location.homography)
-        return cls(overlay, overlay.points[on_tile], map_points(back, overlay.matches[on_tile]))
+    def on(cls, region: Region, localization: Localization[Reference]) -> "_Planes":
+        on_tile, back = (
+            region.holds(localization.points),
+            np.linalg.inv(localization.location.homography),
+        )
+        return cls(
+            localization,
+            localization.points[on_tile],
+            map_points(back, localization.matches[on_tile]),
+        )
 
     @property
     def enough(self) -> int:
@@ -72,10 +79,10 @@ class _Planes:
         left = ~self.near(_WITHIN_REACH).any(0)
         return self.points[left], self.laid_over[left]
 
-    def locations(self, is_part: bool) -> Iterator[tuple[Location, Points]]:
+    def locations(self, is_part: bool) -> Iterator[tuple[PlaneFit, Points]]:
         """The best first, with its points. A part of the image has none unless matches agree."""
-        own, reached = self.overlay.location, self.near(_WITHIN_REACH)
-        needed = is_part * (_FEWEST_IF_LOCATED if self.overlay.is_located else _FEWEST_MATCHES)
+        own, reached = self.localization.location, self.near(_WITHIN_REACH)
+        needed = is_part * (_FEWEST_IF_LOCATED if self.localization.is_located else _FEWEST_MATCHES)
         counts = reached.sum(1) * np.array([1] + [_OWN_PLANE_PREFERENCE] * (len(reached) - 1))
         explained = np.zeros(len(self.points), bool)
         for index in np.argsort(-counts, kind="stable"):
@@ -90,17 +97,19 @@ class _Planes:
 
 
 def place_tiles(
-    work: Sequence[tuple[int, Tile]], overlays: Sequence[Sequence[Overlay[BasePhoto]]], size: Size
+    work: Sequence[tuple[int, Tile]],
+    localizations: Sequence[Sequence[Localization[Reference]]],
+    size: Size,
 ) -> list[PlacedTile]:
     """For tiles of numbered images of `size`. One that no reference can help is left out."""
     whole, candidates = Region(0, 0, *size), []
     for image, tile in work:
-        own = overlays[image]
+        own = localizations[image]
         indices = most_useful(own, tile.core) if len(own) > MOST_PER_TILE else range(len(own))
         candidates.append({index: _Planes.on(tile.region, own[index]) for index in indices})
     _find_further_planes([planes for each in candidates for planes in each.values()])
     placed = [_place_tile(*job, each, whole) for job, each in zip(work, candidates, strict=True)]
-    return [one for one in placed if one.placements]
+    return [one for one in placed if one.crops]
 
 
 def _find_further_planes(pending: Sequence[_Planes]) -> None:
@@ -117,21 +126,23 @@ class _Option(NamedTuple):
     rank: int
     """Among the planes of its reference."""
     reference: int
-    placement: Placement
+    crop: ReferenceCrop
     squares: set[int]
 
 
 def _options(region: Region, whole: Region, candidates: dict[int, _Planes]) -> Iterator[_Option]:
     is_part = region != whole
     for index, planes in candidates.items():
-        overlay = planes.overlay
+        localization = planes.localization
         for rank, (location, points) in enumerate(islice(planes.locations(is_part), _MOST_PLANES)):
-            placement = place(overlay.photo, location, region, is_part)
-            if location is overlay.location and not (is_part or (overlay.is_located and placement)):
-                placement = place_by_guess(overlay.photo, location, whole.size)
+            crop = place(localization.photo, location, region, is_part)
+            if location is localization.location and not (
+                is_part or (localization.is_located and crop)
+            ):
+                crop = place_by_guess(localization.photo, location, whole.size)
             squares = (points - region[1::-1]) * _SQUARES_ACROSS // max(region.size)
-            if placement:
-                yield _Option(rank, index, placement, set(squares @ [1, _SQUARES_ACROSS]))
+            if crop:
+                yield _Option(rank, index, crop, set(squares @ [1, _SQUARES_ACROSS]))
 
 
 def _place_tile(
@@ -140,20 +151,23 @@ def _place_tile(
     # If there are too many, second planes give way to first ones, and mere guesses to both.
     options = sorted(
         _options(tile.region, whole, candidates),
-        key=lambda o: (not o.placement.is_located, o.rank, -len(o.squares)),
+        key=lambda o: (not o.crop.is_located, o.rank, -len(o.squares)),
     )
     covered = {square for option in options if not option.rank for square in option.squares}
     kept = [o for o in options if not o.rank or len(o.squares - covered) >= _FEWEST_NEW_SQUARES]
     kept = kept[:MOST_PER_TILE] or _best_covering(tile, candidates)
-    return PlacedTile(image, tile, [o.reference for o in kept], [o.placement for o in kept])
+    return PlacedTile(image, tile, [o.reference for o in kept], [o.crop for o in kept])
 
 
 def _best_covering(tile: Tile, candidates: dict[int, _Planes]) -> list[_Option]:
     """For a tile without matches, whose texture may be too fine to have shown in the search."""
-    for index in sorted(candidates, key=lambda index: -len(candidates[index].overlay.points)):
-        photo, location = (overlay := candidates[index].overlay).photo, overlay.location
+    for index in sorted(candidates, key=lambda index: -len(candidates[index].localization.points)):
+        photo, location = (
+            (localization := candidates[index].localization).photo,
+            localization.location,
+        )
         spots = map_points(location.homography, tile.core.lattice(_SPOTS_ACROSS))
-        covers = overlay.is_located and Region(0, 0, *photo.size).holds(spots).any()
-        if covers and (placement := place(photo, location, tile.region, is_part=True)):
-            return [_Option(0, index, placement, set())]
+        covers = localization.is_located and Region(0, 0, *photo.size).holds(spots).any()
+        if covers and (crop := place(photo, location, tile.region, is_part=True)):
+            return [_Option(0, index, crop, set())]
     return []

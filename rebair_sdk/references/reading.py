@@ -13,19 +13,24 @@ from torch import Tensor
 from rebair_sdk.errors import RebairError
 from rebair_sdk.io import ImageLike, as_picture, check_size, expand_folder
 from rebair_sdk.ops.resizing import size_of
-from rebair_sdk.references.storage import Album, BasePhoto, Photo, ShelvedPhoto
+from rebair_sdk.references.storage import (
+    Reference,
+    ReferenceStore,
+    StoredReference,
+    TensorReference,
+)
 from rebair_sdk.utils.validation import check_batch, check_mean, check_shape
 
 
 @dataclass(frozen=True)
 class PreparedReference:
     name: str
-    photos: tuple[BasePhoto, ...]
+    photos: tuple[Reference, ...]
     """One for all the images of a batch, or one for each."""
 
 
-Reference = ImageLike | PreparedReference
-References = Reference | Iterable[Reference] | Sequence[Sequence[Reference]] | None
+ReferenceLike = ImageLike | PreparedReference
+References = ReferenceLike | Iterable[ReferenceLike] | Sequence[Sequence[ReferenceLike]] | None
 
 
 def is_per_image(references: References) -> bool:
@@ -38,13 +43,13 @@ def is_per_image(references: References) -> bool:
 
 
 def as_references(
-    references: References, album: Album | None = None, copy: bool = False
+    references: References, store: ReferenceStore | None = None, copy: bool = False
 ) -> list[PreparedReference]:
     """Read one reference or several. A folder stands for the images in it.
 
     Tensors are used where they are, unless `copy` is set.
     """
-    album, items = album or Album(), list(_named(references))
+    store, items = store or ReferenceStore(), list(_named(references))
     tensors = {n: _as_batch(*named) for n, named in enumerate(items) if _is_plain_tensor(named[0])}
     means = dict(zip(tensors, _means(list(tensors.values())), strict=True))
 
@@ -53,18 +58,20 @@ def as_references(
             return item
         if index not in tensors:
             return PreparedReference(
-                name, (ShelvedPhoto(as_picture(item, with_exif=False), album),)
+                name, (StoredReference(as_picture(item, with_exif=False), store),)
             )
         for mean in means[index]:
             check_mean(mean, name.capitalize())
         batch = tensors[index].clone() if copy else tensors[index]
         photos = zip(batch.split(1), means[index], strict=True)
-        return PreparedReference(name, tuple(Photo(one, album, mean) for one, mean in photos))
+        return PreparedReference(
+            name, tuple(TensorReference(one, store, mean) for one, mean in photos)
+        )
 
     return [read(index, *named) for index, named in enumerate(items)]
 
 
-def for_each_image(references: References, batch: int) -> list[list[tuple[str, BasePhoto]]]:
+def for_each_image(references: References, batch: int) -> list[list[tuple[str, Reference]]]:
     """The name and the photo of each reference, for each image of a batch."""
     if not is_per_image(references):
         prepared = as_references(references)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rebair_sdk.matching.localization import Overlay
+from rebair_sdk.matching.localization import Localization
 from rebair_sdk.ops.homographies import Points, map_points
 from rebair_sdk.ops.resizing import Size
 from rebair_sdk.ops.tiling import Region, tiles
-from rebair_sdk.references.storage import BasePhoto
+from rebair_sdk.references.storage import Reference
 
 MOST_PER_TILE = 6
 """Time and memory grow with each reference that a tile is matched with."""
@@ -35,51 +35,55 @@ _PARALLAX = 0.1
 """Of the reference's size: how far outside its homography it may still show the image."""
 
 
-def most_useful(overlays: Sequence[Overlay[BasePhoto]], part: Region) -> list[int]:
+def most_useful(localizations: Sequence[Localization[Reference]], part: Region) -> list[int]:
     """Their indices, in order."""
-    return sorted(_choose(np.array([_merit(overlay, part) for overlay in overlays])))
+    return sorted(_choose(np.array([_merit(localization, part) for localization in localizations])))
 
 
-def side_that_serves(overlays: Sequence[Overlay[BasePhoto]], size: Size, side: int) -> int:
+def side_that_serves(
+    localizations: Sequence[Localization[Reference]], size: Size, side: int
+) -> int:
     """`side`, halved until no tile has to leave out a close-up that it needs."""
 
     def serves(part: Region) -> bool:
-        merits = np.array([_merit(overlay, part) for overlay in overlays])
+        merits = np.array([_merit(localization, part) for localization in localizations])
         return bool(
             merits[_choose(merits)].max(0, initial=0).sum() >= _ENOUGH * merits.max(0).sum()
         )
 
-    while len(overlays) > MOST_PER_TILE and side >= 2 * _SMALLEST_SIDE:
+    while len(localizations) > MOST_PER_TILE and side >= 2 * _SMALLEST_SIDE:
         if np.mean([serves(tile.core) for tile in tiles(size, side, 0, 1)]) > _SERVED_SHARE:
             break
         side = -(-side // 2)
     return side
 
 
-def _shows(overlay: Overlay[BasePhoto], points: Points) -> NDArray[np.bool_]:
+def _shows(localization: Localization[Reference], points: Points) -> NDArray[np.bool_]:
     """Which points of the image the photo may show."""
-    size = overlay.photo.size
+    size = localization.photo.size
     reach = Region(0, 0, *size).grown(round(_PARALLAX * min(size)))
-    return reach.holds(map_points(overlay.location.homography, points))
+    return reach.holds(map_points(localization.location.homography, points))
 
 
-def _merit(overlay: Overlay[BasePhoto], part: Region) -> NDArray[np.floating[Any]]:
+def _merit(localization: Localization[Reference], part: Region) -> NDArray[np.floating[Any]]:
     """At spots all over a part of the image: the share of the points sought there that were found.
 
     It is less for a photo with fewer pixels than the result, and least for one without a place.
     """
     spots = part.lattice(_SPOTS_ACROSS)
-    if not overlay.is_located:
-        merit = _UNLOCATED_WEIGHT * (len(overlay.points) + 1) / (len(overlay.tried) + 1)
+    if not localization.is_located:
+        merit = _UNLOCATED_WEIGHT * (len(localization.points) + 1) / (len(localization.tried) + 1)
         return np.full(len(spots), merit)
-    covered = _shows(overlay, spots)
-    tried, found = (points[part.holds(points)] for points in (overlay.tried, overlay.points))
+    covered = _shows(localization, spots)
+    tried, found = (
+        points[part.holds(points)] for points in (localization.tried, localization.points)
+    )
     if covered.any():
-        tried, found = tried[_shows(overlay, tried)], found[_shows(overlay, found)]
+        tried, found = tried[_shows(localization, tried)], found[_shows(localization, found)]
     # So many matches are no accident, whatever the homography says.
     elif len(found) > _CHANCE_MATCHES + len(tried) / _SOUGHT_PER_CHANCE_MATCH:
         covered = ~covered
-    pixel_share = min(overlay.location.zoom, 1) ** 2
+    pixel_share = min(localization.location.zoom, 1) ** 2
     return covered * (pixel_share * (len(found) + 1) / (len(tried) + _PRIOR_MISSES))
 
 

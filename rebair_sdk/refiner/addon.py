@@ -14,7 +14,7 @@ from rebair_sdk.ops.resizing import cell_size, size_of
 from rebair_sdk.refiner.aligner import STRIDE, Alignment
 from rebair_sdk.refiner.aligning_stage import AligningStage
 from rebair_sdk.refiner.config import AddonConfig, AligningStageConfig
-from rebair_sdk.refiner.inputs import Draft, MatchedReferences
+from rebair_sdk.refiner.inputs import MatchedReferences, RefinerInput
 from rebair_sdk.refiner.stage import Stage
 from rebair_sdk.utils.devices import Precision, computing_in
 
@@ -22,7 +22,7 @@ FindMatches = Callable[[int, Tensor], MatchedReferences | None]
 """Given a stage's number and the images to match against. None if that stage has no matcher."""
 
 
-class Refined(NamedTuple):
+class RefinerOutput(NamedTuple):
     images: list[Tensor]
     """After each stage: N x 3 x H x W, unclamped."""
     usage: Tensor
@@ -77,13 +77,13 @@ class Addon(nn.Module):
 
     def forward(
         self,
-        draft: Draft,
+        inputs: RefinerInput,
         find_matches: FindMatches,
         precision: Precision,
         only: Collection[int] | None = None,
-    ) -> Refined:
+    ) -> RefinerOutput:
         """With `only`, the other stages are left out."""
-        image, tap = draft.restored, draft.tap
+        image, feature_paths = inputs.restored, inputs.feature_paths
         # Kept apart, because the decoder gets the sum of all changes to the features.
         pixels, changes = image, None
         matched, alignment, usage = None, None, None
@@ -91,22 +91,26 @@ class Addon(nn.Module):
         for index, (stage, config) in enumerate(zip(self.stages, self.config.stages, strict=True)):
             if only is not None and index not in only:
                 continue
-            against = (draft.enlarged if config.match_against == "input" else image).detach()
-            features = tap and (tap.features if changes is None else tap.features + changes)
+            against = (inputs.enlarged if config.match_against == "input" else image).detach()
+            features = feature_paths and (
+                feature_paths.features if changes is None else feature_paths.features + changes
+            )
             with computing_in(precision, image.device):
                 found = find_matches(index, against)
                 matched = found or matched or _earlier_matches(find_matches, index, against)
                 if isinstance(stage, AligningStage):
                     if found or not alignment:
                         alignment = _start(matched, alignment)
-                    update, alignment = stage(draft, image, features, matched.references, alignment)
+                    update, alignment = stage(
+                        inputs, image, features, matched.references, alignment
+                    )
                     alignments.append(alignment)
                 else:
-                    update, alignment = stage(draft, image, features, matched), None
+                    update, alignment = stage(inputs, image, features, matched), None
             image = pixels = pixels + update.image
-            if tap:
+            if feature_paths:
                 changes = update.features if changes is None else changes + update.features
-                image = pixels + tap.effect(changes)
+                image = pixels + feature_paths.effect(changes)
             images.append(image)
             if usage is None:
                 usage = update.shares
@@ -114,7 +118,7 @@ class Addon(nn.Module):
                 left = 1 - matched.references.sum_by_image(update.shares, len(image))
                 usage = update.shares.addcmul(usage, matched.references.for_each(left))
         assert usage is not None
-        return Refined(images, usage, alignments)
+        return RefinerOutput(images, usage, alignments)
 
 
 def _earlier_matches(find_matches: FindMatches, index: int, against: Tensor) -> MatchedReferences:

@@ -13,7 +13,7 @@ from rebair_sdk.ops.reference_batch import CELL, ReferenceBatch
 from rebair_sdk.ops.resizing import size_of
 from rebair_sdk.refiner.agreement import PLANES, STEPS, ImageBands
 from rebair_sdk.refiner.config import AligningStageConfig
-from rebair_sdk.refiner.inputs import DETAIL_GAIN, Draft
+from rebair_sdk.refiner.inputs import DETAIL_GAIN, RefinerInput
 
 STRIDE = AligningStageConfig.stride
 """H and W are multiples of this."""
@@ -49,13 +49,13 @@ class ImageEncoder(nn.Sequential):
     def __init__(self, width: int) -> None:
         super().__init__(ops.conv(8 * 2**2, width), ops.ResidualBlock(width))
 
-    def encode(self, image: Tensor, draft: Draft) -> Tensor:
+    def encode(self, image: Tensor, inputs: RefinerInput) -> Tensor:
         """`image`, N x 3 x H x W, is the result so far."""
         planes = {
             "image": 4 * image - 2,
-            "removed": DETAIL_GAIN * (draft.enlarged - draft.restored),
-            "added": DETAIL_GAIN * to_grey(image - draft.restored),
-            "scale": (2 / draft.scale.clamp(min=1) - 1).view(-1, 1, 1, 1).expand_as(image[:, :1]),
+            "removed": DETAIL_GAIN * (inputs.enlarged - inputs.restored),
+            "added": DETAIL_GAIN * to_grey(image - inputs.restored),
+            "scale": (2 / inputs.scale.clamp(min=1) - 1).view(-1, 1, 1, 1).expand_as(image[:, :1]),
         }
         return self(ops.fold(list(planes.values()), 2))
 

@@ -23,7 +23,7 @@ from rebair_sdk.refiner.aligner import (
     ImageEncoder,
 )
 from rebair_sdk.refiner.config import AligningStageConfig
-from rebair_sdk.refiner.inputs import DETAIL_GAIN, Draft, Update
+from rebair_sdk.refiner.inputs import DETAIL_GAIN, RefinerInput, StageOutput
 
 _FOLD, _AREA = AligningStageConfig.fold, AligningStageConfig.fold**2
 """The finest features stand for 2x2 pixels."""
@@ -55,24 +55,24 @@ class AligningStage(nn.Module):
 
     def forward(
         self,
-        draft: Draft,
+        inputs: RefinerInput,
         image: Tensor,
         features: Tensor | None,
         references: ReferenceBatch,
         start: Alignment,
-    ) -> tuple[Update, Alignment]:
+    ) -> tuple[StageOutput, Alignment]:
         """`image` (N x 3 x H x W) and `features` (N x C x H x W) are the result so far."""
         whole, size = Region(0, 0, *size_of(image)), round_up(size_of(image), STRIDE)
-        draft, image = draft.padded(size), pad_to(image, size)
-        own = self.read_image.encode(image, draft)
+        inputs, image = inputs.padded(size), pad_to(image, size)
+        own = self.read_image.encode(image, inputs)
         if features is not None:
             own = own + self.read_features(ops.fold([pad_to(features, size)], _FOLD))
-        bands = ImageBands(image, draft.enlarged, references)
+        bands = ImageBands(image, inputs.enlarged, references)
         alignment = self.aligner(own, bands, references, start)
         points = alignment.points
         exists = references.holds(points).float()
         proposal, encoded, usable = self._read_references(
-            draft, image, own, bands, references, alignment, references.clamp(points), exists
+            inputs, image, own, bands, references, alignment, references.clamp(points), exists
         )
 
         # A softmax over each image's references and "none". Bounded logits make it two plain sums.
@@ -98,16 +98,16 @@ class AligningStage(nn.Module):
         residual, earlier, gates = written.split(list(_OUTPUTS.values()), 1)
         # Scaled by the attention paid, so that without a usable reference nothing changes.
         scaling = attention / DETAIL_GAIN
-        change = (residual * scaling).addcmul(earlier, image - draft.restored)
+        change = (residual * scaling).addcmul(earlier, image - inputs.restored)
         for gate, band in zip(gates.split(1, dim=1), _split(borrowed), strict=True):
             change = change.addcmul(gate, band)
         if features is not None:
             features = whole.of(ops.unfold(self.write_features(fused), _FOLD) * scaling)
-        return Update(whole.of(change), features, whole.of(shares)), alignment
+        return StageOutput(whole.of(change), features, whole.of(shares)), alignment
 
     def _read_references(
         self,
-        draft: Draft,
+        inputs: RefinerInput,
         image: Tensor,
         own: Tensor,
         bands: ImageBands,
@@ -120,7 +120,7 @@ class AligningStage(nn.Module):
         warped = ops.sample(references.pixels, points)
         agreement = bands.compare(to_grey(warped))
         contrast = bands.contrast(agreement)
-        relit = _relit(warped, contrast, draft.restored, references)
+        relit = _relit(warped, contrast, inputs.restored, references)
         proposal, grey = relit - references.for_each(image), to_grey(relit.detach())
         pixels = {
             "proposal": DETAIL_GAIN * proposal,
@@ -132,7 +132,7 @@ class AligningStage(nn.Module):
         cells = {
             "agreement": agreement.planes,
             "roughness": ops.flow_roughness(alignment.flow.detach()),
-            "support": _support_in_input(grey, draft, references),
+            "support": _support_in_input(grey, inputs, references),
         }
         assert alignment.state is not None
         fine = self.read_reference(ops.fold(list(pixels.values()), _FOLD))
@@ -165,13 +165,13 @@ def _between_pixels(points: Tensor) -> Tensor:
     return (points - points.round()).abs_().sum(1, keepdim=True).mul_(2).sub_(1)
 
 
-def _support_in_input(grey: Tensor, draft: Draft, references: ReferenceBatch) -> Tensor:
+def _support_in_input(grey: Tensor, inputs: RefinerInput, references: ReferenceBatch) -> Tensor:
     """For each band and cell: how much of the proposed change the input bears out, and its energy.
 
     True detail that a denoiser took out is still in what it removed.
     """
-    restored = to_grey(draft.restored.detach())
-    removed = torch.cat(_split(to_grey(draft.enlarged.detach()) - restored), 1)
+    restored = to_grey(inputs.restored.detach())
+    removed = torch.cat(_split(to_grey(inputs.enlarged.detach()) - restored), 1)
     proposed = torch.cat(_split(grey - references.for_each(restored)), 1)
     products = [
         F.avg_pool2d(proposed * other, CELL) for other in (references.for_each(removed), proposed)

@@ -13,7 +13,7 @@ from rebair_sdk.ops.warping import sample_lanczos
 from rebair_sdk.refiner import evidence
 from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, edge_kernel
 from rebair_sdk.refiner.config import StageConfig
-from rebair_sdk.refiner.inputs import Draft, MatchedReferences
+from rebair_sdk.refiner.inputs import MatchedReferences, RefinerInput
 
 _CONTEXT = 32
 
@@ -60,7 +60,7 @@ class PostAlignment(nn.Module):
         self.read = conv(3 * config.fold**2, config.channels[0])
         self.pyramid = Pyramid(config)
 
-    def forward(self, matched: MatchedReferences, draft: Draft) -> Aligned:
+    def forward(self, matched: MatchedReferences, inputs: RefinerInput) -> Aligned:
         return _joined([self._align(*part) for part in _used_parts(matched, self.config.stride)])
 
     def _align(self, reference: Tensor, points: Tensor) -> list[Tensor]:
@@ -83,7 +83,7 @@ class PreAlignment(nn.Module):
         self.read = conv((width + 3) * config.fold**2, width)
         self.pyramid = Pyramid(config)
 
-    def forward(self, matched: MatchedReferences, draft: Draft) -> Aligned:
+    def forward(self, matched: MatchedReferences, inputs: RefinerInput) -> Aligned:
         confidences = [matched.confidence] if matched.cut else matched.confidence.split(1)
         parts = zip(_used_parts(matched, 1), confidences, strict=True)
         return _joined([self._align(*part, confidence) for part, confidence in parts])
@@ -104,9 +104,9 @@ class PixelAlignment(nn.Module):
         self.read = conv(planes * config.fold**2, config.channels[0], edge_kernel(config))
         self.pyramid = Pyramid(config)
 
-    def forward(self, matched: MatchedReferences, draft: Draft) -> Aligned:
-        restored, enlarged = map(matched.references.for_each, (draft.restored, draft.enlarged))
-        own = evidence.DraftBands(restored, enlarged, cell_size(float(draft.scale[0])))
+    def forward(self, matched: MatchedReferences, inputs: RefinerInput) -> Aligned:
+        restored, enlarged = map(matched.references.for_each, (inputs.restored, inputs.enlarged))
+        own = evidence.InputBands(restored, enlarged, cell_size(float(inputs.scale[0])))
         warp = sample_lanczos if self.widely else sample
         warped = warp(matched.references.pixels, matched.points)
         found = evidence.compare(own, warped, matched.confidence, self.widely)

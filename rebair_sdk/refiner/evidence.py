@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.ops.colour import to_grey
-from rebair_sdk.ops.resizing import enlarge, reduce, size_of
+from rebair_sdk.ops.resizing import downsample_bicubic, size_of, upsample_to
 from rebair_sdk.refiner.inputs import DETAIL_GAIN
 
 PLANES, WIDE_PLANES = 8, 14
@@ -34,8 +34,8 @@ class Bands:
 
     def __init__(self, image: Tensor, cell: int) -> None:
         self.cell = cell
-        cells = reduce(image, cell)
-        self.detail = image - enlarge(cells, cell, size_of(image), "bicubic")
+        cells = downsample_bicubic(image, cell)
+        self.detail = image - upsample_to(cells, cell, size_of(image), "bicubic")
         self._smooth = _local_mean(cells, 3)
         self.texture = cells - self._smooth
         self.energy = _energy(self.texture, 3) + _NOISE_FLOOR
@@ -47,7 +47,7 @@ class Bands:
         return smooth - _local_mean(smooth, 7)
 
 
-class DraftBands(Bands):
+class InputBands(Bands):
     """The backbone's output, and what it took out of the input."""
 
     def __init__(self, restored: Tensor, enlarged: Tensor, cell: int) -> None:
@@ -69,7 +69,7 @@ class Evidence(NamedTuple):
     """N x 2 x h x w, in grey: the same for `texture` and `shapes`."""
 
 
-def compare(own: DraftBands, warped: Tensor, confidence: Tensor, widely: bool) -> Evidence:
+def compare(own: InputBands, warped: Tensor, confidence: Tensor, widely: bool) -> Evidence:
     """With `PLANES`, or `widely` with `WIDE_PLANES` and coarse changes."""
     other, size = Bands(warped, own.cell), size_of(warped)
     contrast = (_local_mean(own.energy, 5) / _local_mean(other.energy, 5)).sqrt().clamp(0.25, 3)
@@ -81,7 +81,7 @@ def compare(own: DraftBands, warped: Tensor, confidence: Tensor, widely: bool) -
         (error / own.energy).log() / 2 + 1,
         error.log() / 3 + 3,
     ]
-    factor, *verdicts = enlarge(torch.cat(coarse, 1), own.cell, size).split(1, dim=1)
+    factor, *verdicts = upsample_to(torch.cat(coarse, 1), own.cell, size).split(1, dim=1)
     detail = factor * other.detail
     change = detail - own.detail
     planes = [change * DETAIL_GAIN, to_grey(detail) * DETAIL_GAIN, *verdicts, confidence]
@@ -89,12 +89,12 @@ def compare(own: DraftBands, warped: Tensor, confidence: Tensor, widely: bool) -
         return Evidence(change, torch.cat(planes, 1))
     changes, more = _coarse_evidence(own, other, contrast)
     more += _fine_evidence(own, to_grey(detail))
-    planes.append(enlarge(torch.cat(more, 1), own.cell, size))
+    planes.append(upsample_to(torch.cat(more, 1), own.cell, size))
     return Evidence(change, torch.cat(planes, 1), changes)
 
 
 def _coarse_evidence(
-    own: DraftBands, other: Bands, contrast: Tensor
+    own: InputBands, other: Bands, contrast: Tensor
 ) -> tuple[Tensor, list[Tensor]]:
     """Blur and heavy damage spoil the texture too. Then the shapes have to vouch for the match."""
     own_energy, other_energy = (_energy(bands.shapes, 9) + _NOISE_FLOOR for bands in (own, other))
@@ -112,7 +112,7 @@ def _coarse_evidence(
     return torch.cat([texture, shapes], 1), planes
 
 
-def _fine_evidence(own: DraftBands, detail: Tensor) -> list[Tensor]:
+def _fine_evidence(own: InputBands, detail: Tensor) -> list[Tensor]:
     """A denoiser removes faint detail with the noise, so true detail is in what it removed."""
     kept = to_grey(own.detail)
     change = detail - kept

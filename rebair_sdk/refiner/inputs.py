@@ -23,7 +23,7 @@ class FeaturePaths(Protocol):
         """N x 3 x H x W: what adding `change` to the features does to the decoded image."""
 
 
-class Draft(NamedTuple):
+class RefinerInput(NamedTuple):
     """The backbone's work on N images or tiles."""
 
     restored: Tensor
@@ -32,10 +32,12 @@ class Draft(NamedTuple):
     """The input, brought to that size."""
     scale: Tensor
     """N: how many times it was enlarged."""
-    tap: FeaturePaths | None = None
+    feature_paths: FeaturePaths | None = None
 
-    def padded(self, size: Size) -> "Draft":
-        return Draft(pad_to(self.restored, size), pad_to(self.enlarged, size), self.scale, self.tap)
+    def padded(self, size: Size) -> "RefinerInput":
+        return RefinerInput(
+            pad_to(self.restored, size), pad_to(self.enlarged, size), self.scale, self.feature_paths
+        )
 
 
 class MatchedReferences(NamedTuple):
@@ -48,7 +50,7 @@ class MatchedReferences(NamedTuple):
     """The references hold little more than what is pointed at."""
 
 
-class Update(NamedTuple):
+class StageOutput(NamedTuple):
     image: Tensor
     """N x 3 x H x W, to add to the image."""
     features: Tensor | None

@@ -10,14 +10,14 @@ from rebair_sdk.ops import conv, fold, output_conv, unfold
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.padding import pad_to
 from rebair_sdk.ops.reference_batch import ReferenceBatch
-from rebair_sdk.ops.resizing import Size, cell_size, enlarge, round_up, size_of
+from rebair_sdk.ops.resizing import Size, cell_size, round_up, size_of, upsample_to
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.alignment import ALIGNMENTS, Aligned
 from rebair_sdk.refiner.attention import ReferenceAttention
 from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, edge_kernel
 from rebair_sdk.refiner.config import StageConfig
 from rebair_sdk.refiner.evidence import Bands
-from rebair_sdk.refiner.inputs import DETAIL_GAIN, Draft, MatchedReferences, Update
+from rebair_sdk.refiner.inputs import DETAIL_GAIN, MatchedReferences, RefinerInput, StageOutput
 
 _IMAGE_PLANES = 8
 
@@ -52,28 +52,32 @@ class Stage(nn.Module):
             self.write_features = output_conv(width, [0] * feature_channels * area, 1)
 
     def forward(
-        self, draft: Draft, image: Tensor, features: Tensor | None, matched: MatchedReferences
-    ) -> Update:
+        self,
+        inputs: RefinerInput,
+        image: Tensor,
+        features: Tensor | None,
+        matched: MatchedReferences,
+    ) -> StageOutput:
         """`image` (N x 3 x H x W) and `features` (N x C x H x W) are the result so far."""
         side, whole, references = (
             self.config.fold,
             Region(0, 0, *size_of(image)),
             matched.references,
         )
-        size, cell = round_up(whole.size, self.config.stride), cell_size(float(draft.scale[0]))
-        draft, image, matched = draft.padded(size), pad_to(image, size), _padded(matched, size)
-        levels, aligned = self._read(draft, image, features, cell), self.alignment(matched, draft)
+        size, cell = round_up(whole.size, self.config.stride), cell_size(float(inputs.scale[0]))
+        inputs, image, matched = inputs.padded(size), pad_to(image, size), _padded(matched, size)
+        levels, aligned = self._read(inputs, image, features, cell), self.alignment(matched, inputs)
 
         query = levels[-1]
         for level in reversed(range(1, len(levels))):
             mixed, _ = self._attend(level, query, aligned, matched)
             query = levels[level - 1] + self.ups[level - 1](self._fuse(level, query, mixed))
         mixed, shares = self._attend(0, query, aligned, matched)
-        shares = enlarge(shares, side, size)
+        shares = upsample_to(shares, side, size)
         attention = references.sum_by_image(shares, len(image))
         if self.borrows:
             borrowed = references.sum_by_image(shares * aligned.change, len(image))
-            borrowed = borrowed - attention * (image - draft.restored)
+            borrowed = borrowed - attention * (image - inputs.restored)
             coarse = _mixed_coarse_changes(shares, aligned, references, len(image), cell)
             planes = [borrowed * DETAIL_GAIN, attention, coarse * DETAIL_GAIN]
             query = query + self.read_borrowed(fold(planes, side))
@@ -87,19 +91,19 @@ class Stage(nn.Module):
             change = change + (written[:, 5:] * coarse).sum(1, keepdim=True)
         if features is not None:
             features = whole.of(unfold(self.write_features(fused), side) * scaling)
-        return Update(whole.of(change), features, whole.of(shares))
+        return StageOutput(whole.of(change), features, whole.of(shares))
 
     def _read(
-        self, draft: Draft, image: Tensor, features: Tensor | None, cell: int
+        self, inputs: RefinerInput, image: Tensor, features: Tensor | None, cell: int
     ) -> list[Tensor]:
-        changes = [to_grey(draft.restored - draft.enlarged), to_grey(image - draft.restored)]
+        changes = [to_grey(inputs.restored - inputs.enlarged), to_grey(image - inputs.restored)]
         ones = torch.ones_like(changes[0])
         planes = [
             2 * image - 1,
             *(change * DETAIL_GAIN for change in changes),
             ones,
-            ones * (2 / draft.scale.clamp(min=1) - 1).view(-1, 1, 1, 1),
-            to_grey(Bands(draft.restored, cell).detail) * DETAIL_GAIN,
+            ones * (2 / inputs.scale.clamp(min=1) - 1).view(-1, 1, 1, 1),
+            to_grey(Bands(inputs.restored, cell).detail) * DETAIL_GAIN,
         ]
         own = self.read_image(fold(planes, self.config.fold))
         if features is not None:
@@ -129,7 +133,7 @@ def _mixed_coarse_changes(
     if aligned.coarse_changes is None:
         return shares.new_zeros(images, 0, *size_of(shares))
     weighted = F.avg_pool2d(shares, cell, ceil_mode=True) * aligned.coarse_changes
-    return enlarge(references.sum_by_image(weighted, images), cell, size_of(shares), "bicubic")
+    return upsample_to(references.sum_by_image(weighted, images), cell, size_of(shares), "bicubic")
 
 
 def _smoothed(image: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rebair_sdk.errors import RebairError
 from rebair_sdk.inference import addon_files
-from rebair_sdk.training.trainer import Learner
+from rebair_sdk.training.trainer import Trainer
 from rebair_sdk.utils.serialization import load_moments, moments_of, read_state, write_state
 
 FORMAT_VERSION = 2
@@ -24,12 +24,12 @@ class Checkpoint(NamedTuple):
 
     @classmethod
     def of(
-        cls, learner: Learner, step: int, identity: dict[str, Any], fine_tunes_shipped: bool
+        cls, trainer: Trainer, step: int, identity: dict[str, Any], fine_tunes_shipped: bool
     ) -> "Checkpoint":
-        weights = {n.replace(".", "/", 1): w for n, w in learner.trained.state_dict().items()}
-        tensors = weights | moments_of(learner.optimizers)
+        weights = {n.replace(".", "/", 1): w for n, w in trainer.trained.state_dict().items()}
+        tensors = weights | moments_of(trainer.optimizers)
         tensors = {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
-        return cls(step, identity, fine_tunes_shipped, learner.scaler.state_dict(), tensors)
+        return cls(step, identity, fine_tunes_shipped, trainer.scaler.state_dict(), tensors)
 
     @classmethod
     def find(cls, folder: Path) -> "Checkpoint | None":
@@ -58,9 +58,9 @@ class Checkpoint(NamedTuple):
                     "change that back to resume it, or train into another folder."
                 )
 
-    def restore(self, learner: Learner) -> None:
-        names = learner.trained.state_dict()
-        learner.trained.load_state_dict({n: self.tensors[n.replace(".", "/", 1)] for n in names})
-        load_moments(learner.optimizers, self.tensors)
+    def restore(self, trainer: Trainer) -> None:
+        names = trainer.trained.state_dict()
+        trainer.trained.load_state_dict({n: self.tensors[n.replace(".", "/", 1)] for n in names})
+        load_moments(trainer.optimizers, self.tensors)
         if self.loss_scaler:
-            learner.scaler.load_state_dict(self.loss_scaler)
+            trainer.scaler.load_state_dict(self.loss_scaler)

@@ -111,12 +111,12 @@ class TrainConfig(Config):
         if began:
             batch = max(began["batch_size"] // (self.accumulate * processes.count), 1)
         rate = _NEW_RATE if restorer.addon_name == "new" else _FINE_TUNING_RATE
-        return self.but(
+        return self.replace(
             batch_size=self.batch_size or batch,
             crop=self.crop or began.get("crop", crop),
             learning_rate=self.learning_rate or began.get("learning_rate", rate),
         )
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, and checked."""
         return type(self)(**{**dict(self), **changes})

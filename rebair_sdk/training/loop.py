@@ -25,8 +25,8 @@ from rebair_sdk.training.dataset import Pool, digest_photos
 from rebair_sdk.training.progress import Progress, stop_requests
 from rebair_sdk.training.schedule import Schedule
 from rebair_sdk.training.tasks import Task, load_tasks
-from rebair_sdk.training.tensorboard_log import Board
-from rebair_sdk.training.trainer import Learner
+from rebair_sdk.training.tensorboard_log import TensorBoardLog
+from rebair_sdk.training.trainer import Trainer
 from rebair_sdk.training.validation import Validation, choose_scenes, is_better
 from rebair_sdk.utils.distributed import ALONE, Processes
 from rebair_sdk.utils.files import PathLike, as_path, sole_use
@@ -64,14 +64,14 @@ def train(
     folders = [data] if isinstance(data, str | os.PathLike) else data
     output, config = as_path(output), config or TrainConfig()
     with ExitStack() as stack, torch.enable_grad():
-        processes.from_leader(lambda: stack.enter_context(sole_use(output)))
+        processes.from_main(lambda: stack.enter_context(sole_use(output)))
         run = _Run(restorer, folders, output, config, also, train_matcher, processes)
         progress = Progress("training", run.step, config.steps)
         if run.step < config.steps:
             progress = run.optimize(stack, progress, on_progress)
         else:
             # The checkpoint's weights are not those that were saved if the run fell back.
-            saved = processes.from_leader(lambda: read_addon(output, read_manifest(output)))
+            saved = processes.from_main(lambda: read_addon(output, read_manifest(output)))
             run.addon.load_state_dict(saved.state_dict())
         processes.wait()
     return progress
@@ -101,26 +101,26 @@ class _Run:
             if not (task.takes_pairs and all(scene.damaged for scene in self.scenes)):
                 task.degradation.check_damages(task.scale, task.backbone.name)
 
-        saved = processes.from_leader(lambda: Checkpoint.find(output))
+        saved = processes.from_main(lambda: Checkpoint.find(output))
         began = saved.identity if saved else {}
-        self.config = processes.from_leader(lambda: config.completed(restorer, began, processes))
+        self.config = processes.from_main(lambda: config.completed(restorer, began, processes))
         assert self.config.batch_size
         self.crops = self.config.batch_size * config.accumulate * processes.count
         self.schedule = Schedule(self.config, len(self.addon.stages))
-        self.learner = Learner(restorer.network, self.config, processes, train_matcher)
+        self.trainer = Trainer(restorer.network, self.config, processes, train_matcher)
         self.identity = self._identity(began)
         if saved:
             saved.check_same_run(self.identity, output)
         self.step = saved.step if saved else 0
         self.fine_tunes = saved.fine_tunes_shipped if saved else restorer.addon_name == "shipped"
-        (saved or processes.from_leader(self._checkpoint)).restore(self.learner)
+        (saved or processes.from_main(self._checkpoint)).restore(self.trainer)
 
     def optimize(self, stack: ExitStack, progress: Progress, on_progress: OnProgress) -> Progress:
         config, processes, task = self.config, self.processes, self.tasks[0]
         board = None
-        if config.tensorboard and processes.leads:
-            board = stack.enter_context(closing(Board(self.output, self.step)))
-        if processes.leads:
+        if config.tensorboard and processes.is_main:
+            board = stack.enter_context(closing(TensorBoardLog(self.output, self.step)))
+        if processes.is_main:
             self._checkpoint().save(self.output)
         training, held_out, words = choose_scenes(self.scenes, config.validation_share)
         readers = ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_READERS))
@@ -135,15 +135,15 @@ class _Run:
         size = self.crops // processes.count // config.accumulate
         saved_at, stop = time.monotonic(), stack.enter_context(stop_requests())
         while True:
-            lesson, first = self.schedule[self.step], self.step * self.crops
+            scheduled, first = self.schedule[self.step], self.step * self.crops
             make = partial(make_batch, pool.after(first), self.tasks, config, self.step)
             starts = processes.share(range(first, first + self.crops, size))
-            self.learner.learn((make(range(n, n + size)) for n in starts), lesson)
+            self.trainer.learn((make(range(n, n + size)) for n in starts), scheduled)
             self.step += 1
-            progress = replace(progress, done=self.step, learning_rate=lesson.rate)
+            progress = replace(progress, done=self.step, learning_rate=scheduled.rate)
             finished = self.step == config.steps
             if finished or self.step % _STEPS_BETWEEN_LOGS == 0:
-                loss = fmean(processes.gather(self.learner.read_loss(self.step)))
+                loss = fmean(processes.gather(self.trainer.read_loss(self.step)))
                 progress = replace(progress, loss=loss)
                 if board:
                     board.add_step(progress)
@@ -162,7 +162,7 @@ class _Run:
                 if finished and self.fine_tunes and config.fall_back and not progress.is_better:
                     self.addon.start_from(shipped.network.addon)
                     progress = replace(progress, fell_back=True)
-                if processes.leads:
+                if processes.is_main:
                     self.restorer.save_addon(self.output, self._notes(progress))
                     # Last, so that a run never counts as further along than the add-on beside it.
                     checkpoint.save(self.output)
@@ -175,7 +175,7 @@ class _Run:
                 raise KeyboardInterrupt
 
     def _checkpoint(self) -> Checkpoint:
-        return Checkpoint.of(self.learner, self.step, self.identity, self.fine_tunes)
+        return Checkpoint.of(self.trainer, self.step, self.identity, self.fine_tunes)
 
     def _notes(self, progress: Progress) -> dict[str, str]:
         photos = {path for scene in self.scenes for path in scene.files}
@@ -198,7 +198,7 @@ class _Run:
             "backbone": [*others, manifest.backbone.weights],
             "add-on": manifest.model_dump(mode="json", include={"addon", "feature_channels"}),
             "set of matchers": [m and m.label + m.options for m in restorer.network.stage_matchers],
-            "choice of train_matcher": "matcher" in self.learner.trained,
+            "choice of train_matcher": "matcher" in self.trainer.trained,
             **self.config.model_dump(mode="json", exclude=_MAY_CHANGE_ON_RESUME),
             "photos by name": by_name,
             "set of photos": digest_photos(scenes, by_name),

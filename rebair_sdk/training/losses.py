@@ -8,7 +8,7 @@ from rebair_sdk import ops
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.reference_batch import CELL
 from rebair_sdk.ops.resizing import size_of
-from rebair_sdk.refiner.addon import Refined
+from rebair_sdk.refiner.addon import RefinerOutput
 from rebair_sdk.refiner.aligner import Alignment
 from rebair_sdk.training.batches import Batch
 
@@ -35,7 +35,7 @@ def _patches(planes: Tensor) -> Tensor:
     return F.avg_pool2d(planes, 8, 4)
 
 
-def image_loss(refined: Refined, restored: Tensor, batch: Batch, kind: str) -> Tensor:
+def image_loss(refined: RefinerOutput, restored: Tensor, batch: Batch, kind: str) -> Tensor:
     """`rmse` is relative to the backbone's error, so that each crop counts as it does in dB."""
     # Or it would learn to sharpen by guessing, and to credit any reference with that.
     related = batch.references.sum_by_image(batch.is_related, len(restored)) > 0

@@ -40,7 +40,7 @@ class Window(NamedTuple):
         return resizing((self.side,) * 2, (side,) * 2) @ translation(-self.left, -self.top)
 
 
-class Reference(NamedTuple):
+class ReferenceWindow(NamedTuple):
     kind: Literal["real", "synthetic", "unrelated"]
     window: Window
     homography: Homography
@@ -53,7 +53,7 @@ class Example(NamedTuple):
     damaged: Window | None
     other: Window
     """Of another scene, if there is one."""
-    references: list[Reference]
+    references: list[ReferenceWindow]
 
 
 def _are_unrelated(first: Scene, second: Scene) -> bool:
@@ -91,7 +91,9 @@ class Sampler:
         references = [
             self._real(loaded, own, views[n % len(views)], target, random)
             if views
-            else Reference("synthetic", target, distortion((self.side,) * 2, 0.1, 0.5, random))
+            else ReferenceWindow(
+                "synthetic", target, distortion((self.side,) * 2, 0.1, 0.5, random)
+            )
             for n in range(count)
         ]
         for _ in range(_TRIES_FOR_ANOTHER_SCENE):
@@ -101,7 +103,7 @@ class Sampler:
         centre = random.random(2) * size_of(other.photos[0])[::-1]
         window = self._window(other.photos[0], centre, 1)
         if differs and random.random() < config.unrelated_share:
-            references[-1] = Reference("unrelated", window, np.eye(3))
+            references[-1] = ReferenceWindow("unrelated", window, np.eye(3))
         return Example(target, damaged, window, references)
 
     def _target(
@@ -124,7 +126,7 @@ class Sampler:
 
     def _real(
         self, loaded: LoadedScene, own: int, view: int, target: Window, random: Generator
-    ) -> Reference:
+    ) -> ReferenceWindow:
         photo, to_window = loaded.photos[view], target.from_photo(self.side)
         centre = np.array([target.left, target.top]) + (target.side - 1) / 2
         anchor, plane = centre, resizing(size_of(target.photo), size_of(photo))
@@ -143,7 +145,7 @@ class Sampler:
         homography = window.from_photo(self.side) @ plane @ np.linalg.inv(to_window)
         if self._config.spoil_references:
             homography = homography @ placing_error((self.side,) * 2, random)
-        return Reference("real", window, homography)
+        return ReferenceWindow("real", window, homography)
 
     def _window(self, photo: Tensor, centre: np.ndarray, zoom: float, overhang: int = 0) -> Window:
         """About (x, y), but moved into the photo, or centred if that is too small."""

@@ -7,7 +7,7 @@ from rebair_sdk.errors import RebairError
 from rebair_sdk.training.config import Phase, TrainConfig
 
 
-class Lesson(NamedTuple):
+class ScheduleStep(NamedTuple):
     stages: frozenset[int]
     """Counted from 0."""
     rate: float
@@ -33,8 +33,8 @@ class Schedule:
         self._ends = [end * config.steps // ends[-1] for end in ends]
         self.starts = [0, *self._ends[:-1]]
 
-    def __getitem__(self, step: int) -> Lesson:
+    def __getitem__(self, step: int) -> ScheduleStep:
         index = next(index for index, end in enumerate(self._ends) if step < end)
         phase, start = self._phases[index], self.starts[index]
         rate = rate_at(phase.learning_rate or self._rate, step - start, self._ends[index] - start)
-        return Lesson(frozenset(stage - 1 for stage in phase.stages), rate)
+        return ScheduleStep(frozenset(stage - 1 for stage in phase.stages), rate)

@@ -13,7 +13,7 @@ from rebair_sdk.utils.files import check_can_write, writing
 FOLDER = "tensorboard"
 
 
-class Board:
+class TensorBoardLog:
     """What a killed run wrote after its last save, at `step`, is hidden."""
 
     def __init__(self, run: Path, step: int) -> None:

@@ -12,17 +12,17 @@ from rebair_sdk.inference.network import Matching, Network
 from rebair_sdk.matching.matcher import PairBatch
 from rebair_sdk.ops.colour import to_rgb
 from rebair_sdk.ops.resizing import resize, size_of
-from rebair_sdk.refiner.inputs import Draft
+from rebair_sdk.refiner.inputs import RefinerInput
 from rebair_sdk.training.batches import Batch
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.losses import alignment_loss, image_loss
-from rebair_sdk.training.schedule import Lesson
+from rebair_sdk.training.schedule import ScheduleStep
 from rebair_sdk.utils.devices import computing_in
 from rebair_sdk.utils.distributed import Processes
 from rebair_sdk.utils.optim import make_optimizers, set_rate
 
 
-class Learner:
+class Trainer:
     """The weights stay in float32. In fp16 the loss is scaled up, or gradients would vanish."""
 
     def __init__(
@@ -39,12 +39,12 @@ class Learner:
         self.scaler = torch.GradScaler(weights[0].device.type, enabled=network.precision == "fp16")
         self._records: list[Tensor] = []
 
-    def learn(self, batches: Iterable[Batch], lesson: Lesson) -> None:
+    def learn(self, batches: Iterable[Batch], scheduled: ScheduleStep) -> None:
         """Add up the gradients of `accumulate` batches in each process, and take one step."""
         self.trained.zero_grad()
         losses = []
         for batch in batches:
-            loss = self._loss(batch, lesson.stages) / self._config.accumulate
+            loss = self._loss(batch, scheduled.stages) / self._config.accumulate
             self.scaler.scale(loss).backward()
             losses.append(loss.detach())
         learning = [weight for weight in self.trained.parameters() if weight.grad is not None]
@@ -57,7 +57,7 @@ class Learner:
         # After an overflow, clipping leaves only zeros and NaNs, and the weights must get neither.
         for gradient in gradients:
             gradient.nan_to_num_(0, 0, 0)
-        set_rate(optimizers, lesson.rate)
+        set_rate(optimizers, scheduled.rate)
         for optimizer in optimizers:
             optimizer.step()
         self.scaler.update()
@@ -77,13 +77,17 @@ class Learner:
     def _loss(self, batch: Batch, stages: frozenset[int]) -> Tensor:
         network, backbone, size = self._network, batch.task.backbone, size_of(batch.target)
         with torch.no_grad():
-            tap = BackboneFeatures(backbone, backbone.encode(batch.image, size), size)
-            restored, enlarged = (to_rgb(resize(x, size)) for x in (tap.decoded, batch.image))
+            feature_paths = BackboneFeatures(backbone, backbone.encode(batch.image, size), size)
+            restored, enlarged = (
+                to_rgb(resize(x, size)) for x in (feature_paths.decoded, batch.image)
+            )
         scale = restored.new_full((len(restored),), batch.task.scale)
-        draft = Draft(restored, enlarged, scale, tap if network.addon.feature_channels else None)
+        inputs = RefinerInput(
+            restored, enlarged, scale, feature_paths if network.addon.feature_channels else None
+        )
         pairs = PairBatch(restored, batch.references, restored, enlarged, scale)
         matching = Matching(network.stage_matchers, pairs, cut=True)
-        refined = network.addon(draft, matching, network.precision, stages)
+        refined = network.addon(inputs, matching, network.precision, stages)
         loss = image_loss(refined, restored, batch, self._config.loss)
         if not refined.alignments:
             return loss

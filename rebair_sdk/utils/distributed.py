@@ -32,7 +32,7 @@ class Processes:
     """The same on this machine."""
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
@@ -53,13 +53,13 @@ class Processes:
         shares = self.gather([work(item) for item in self.share(items)])
         return [shares[index % self.count][index // self.count] for index in range(len(items))]
 
-    def from_leader(self, work: Callable[[], T]) -> T:
-        """The leader does the work, and all get its result, or its `RebairError`."""
+    def from_main(self, work: Callable[[], T]) -> T:
+        """The main process does the work, and all get its result, or its `RebairError`."""
         if self.count == 1:
             return work()
         outcome: list[Any] = [None]
         try:
-            outcome = [work()] if self.leads else outcome
+            outcome = [work()] if self.is_main else outcome
         except RebairError as error:
             outcome = [error]
         dist.broadcast_object_list(outcome)

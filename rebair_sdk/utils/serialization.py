@@ -1,4 +1,4 @@
-"""Safetensors files that hold weights, optimisers' moments and versioned JSON."""
+"""Safetensors files that hold weights, optimizer states and versioned JSON."""
 
 import json
 from collections import defaultdict

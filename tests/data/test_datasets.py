@@ -71,7 +71,7 @@ def test_a_missing_file_is_named(tmp_path, make, lost, named):
 
 def test_lmr_is_cut_about_its_centres(tmp_path):
     restorer = wrap("tiny-edsr-x4")
-    config = TrainConfig.from_toml("paper").but(crop=48)
+    config = TrainConfig.from_toml("paper").replace(crop=48)
     tasks, scenes = load_tasks(restorer, config, []), read_scenes(published.lmr_train(tmp_path))
     with ThreadPoolExecutor() as readers:
         loaded = Pool(scenes, tasks[0], config, readers).after(0)

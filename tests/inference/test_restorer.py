@@ -75,9 +75,9 @@ def test_a_spoilt_reference_does_no_harm_alone_or_beside_a_good_one(restorer, da
 
 
 def test_two_blank_skies_are_no_match(restorer):
-    image, stranger = stereo_pair()[0], photo(380, 500)[..., 230:, 300:].flip(3)
-    image[..., :20, :], stranger[..., :90, :] = 0.9, 0.9
-    assert not restorer.restore(image, [stranger]).matched
+    image, unrelated = stereo_pair()[0], photo(380, 500)[..., 230:, 300:].flip(3)
+    image[..., :20, :], unrelated[..., :90, :] = 0.9, 0.9
+    assert not restorer.restore(image, [unrelated]).matched
 
 
 @pytest.mark.parametrize("references", [None, [], ()])

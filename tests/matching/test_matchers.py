@@ -41,8 +41,8 @@ def test_confidence_tells_a_match_from_a_stranger(name):
         whole[..., 8:108, 8:128],
         torch.cat([whole[..., :130, :150], whole[..., 250:, 350:]]),
     )
-    true, stranger = matcher(image.expand(2, -1, -1, -1), references).confidence.mean((1, 2, 3))
-    assert true > 0.8 > 0.4 > stranger
+    true, unrelated = matcher(image.expand(2, -1, -1, -1), references).confidence.mean((1, 2, 3))
+    assert true > 0.8 > 0.4 > unrelated
 
 
 def test_keypoints_give_the_zoom_or_nothing():
@@ -50,8 +50,8 @@ def test_keypoints_give_the_zoom_or_nothing():
     assert main_plane(find_keypoints(turned_view(0.5, 1.5)[0]), reference).zoom == pytest.approx(
         1.5, rel=0.03
     )
-    for stranger in (torch.rand(1, 3, 200, 200), torch.zeros(1, 3, 50, 50), photo(1, 1)):
-        assert main_plane(find_keypoints(stranger), reference) is None
+    for unrelated in (torch.rand(1, 3, 200, 200), torch.zeros(1, 3, 50, 50), photo(1, 1)):
+        assert main_plane(find_keypoints(unrelated), reference) is None
 
 
 def test_bad_requests_are_explained():

@@ -136,8 +136,10 @@ def test_each_plane_of_a_scene_is_matched(restorer):
 
 def place(image, restored):
     """By keypoints."""
-    overlay = locate(Shift().search, image, restored, [[storage.Photo(read_photo(RIGHT))]])[0][0]
-    return overlay.location.homography if overlay.is_located else None
+    localization = locate(
+        Shift().search, image, restored, [[storage.TensorReference(read_photo(RIGHT))]]
+    )[0][0]
+    return localization.location.homography if localization.is_located else None
 
 
 def test_a_near_object_gets_a_plane_of_its_own(restorer):
@@ -241,7 +243,7 @@ def test_prepared_references_outlive_their_files(restorer, tmp_path, monkeypatch
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_forked_workers_read_shelved_references_side_by_side(monkeypatch):
     monkeypatch.setattr(pixel_store, "BYTES_IN_MEMORY", 0)
-    store, whole = pixel_store.Shelf(), Region(0, 0, 64, 64)
+    store, whole = pixel_store.PixelStore(), Region(0, 0, 64, 64)
     slots = [store.put(np.full((64, 64, 3), value, np.uint8)) for value in range(4)]
 
     def read(value):

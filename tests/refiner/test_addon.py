@@ -13,7 +13,7 @@ from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner import AligningStageConfig, StageConfig
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.refiner.attention import ReferenceAttention
-from rebair_sdk.refiner.inputs import Draft, MatchedReferences
+from rebair_sdk.refiner.inputs import MatchedReferences, RefinerInput
 from rebair_sdk.testing import photo
 
 ALIGNMENTS = ["post", "pre", "pixels", "bands"]
@@ -65,9 +65,9 @@ def refine(addon, region, confidences):
     references = ReferenceBatch.stack([reference] * count, [np.eye(3)] * count, [0] * count)
     confidence = torch.tensor(confidences).view(-1, 1, 1, 1).expand(-1, 1, *region.size)
     matched = MatchedReferences(references, points.expand(count, -1, -1, -1), confidence)
-    draft = Draft(region.of(image), region.of(image), torch.tensor([4.0]))
+    inputs = RefinerInput(region.of(image), region.of(image), torch.tensor([4.0]))
     with torch.no_grad():
-        return addon(draft, lambda *_: matched, "fp32")
+        return addon(inputs, lambda *_: matched, "fp32")
 
 
 @pytest.mark.parametrize("alignment", ALIGNMENTS)

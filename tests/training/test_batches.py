@@ -14,15 +14,15 @@ from rebair_sdk import TrainConfig, ops, wrap
 from rebair_sdk.data.lettering import with_watermark, with_writing
 from rebair_sdk.data.scenes import Scene, find_scenes
 from rebair_sdk.ops import resize
-from rebair_sdk.refiner.addon import Refined
+from rebair_sdk.refiner.addon import RefinerOutput
 from rebair_sdk.refiner.aligner import Alignment
 from rebair_sdk.testing import photo
 from rebair_sdk.training import dataset
 from rebair_sdk.training.batches import make_batch
 from rebair_sdk.training.losses import alignment_loss, image_loss
-from rebair_sdk.training.schedule import Lesson
+from rebair_sdk.training.schedule import ScheduleStep
 from rebair_sdk.training.tasks import load_tasks
-from rebair_sdk.training.trainer import Learner
+from rebair_sdk.training.trainer import Trainer
 from rebair_sdk.training.validation import choose_scenes, is_better
 from rebair_sdk.utils.distributed import ALONE
 
@@ -116,12 +116,12 @@ def test_any_crop_margin_and_scale_give_a_sound_batch(scenes, crop, scale, margi
 def test_a_step_never_waits_for_the_device(scenes, device, split):
     restorer = wrap("tiny-edsr-x4", split=split, device=device)
     make = batch_maker(scenes, restorer, degradation="shake:9,bicubic,camera:4,jpeg:70")
-    learner, work = Learner(restorer.network, TrainConfig(), ALONE, False), DeviceWork()
+    trainer, work = Trainer(restorer.network, TrainConfig(), ALONE, False), DeviceWork()
     before_adam = []
     # Adam reads its step counts, which it keeps on the host.
-    learner.optimizers[1].register_step_pre_hook(lambda *_: before_adam.append(work.waits))
+    trainer.optimizers[1].register_step_pre_hook(lambda *_: before_adam.append(work.waits))
     with work:
-        learner.learn(map(make, [0, 1]), Lesson(frozenset({0, 1}), 1e-4))
+        trainer.learn(map(make, [0, 1]), ScheduleStep(frozenset({0, 1}), 1e-4))
     assert before_adam == [0]
 
 
@@ -186,7 +186,7 @@ def test_harm_and_copying_cost_more_than_their_error(loose):
     left = (torch.arange(48) < 24).float()
 
     def loss(error, changed=0 * noise):
-        refined = Refined([batch.target + error], usage, [])
+        refined = RefinerOutput([batch.target + error], usage, [])
         return image_loss(refined, restored, batch._replace(changed=changed), "rmse")
 
     assert loss(noise) == pytest.approx(1, abs=0.02)

@@ -155,7 +155,7 @@ def test_each_phase_trains_only_its_stages_at_its_own_rate(scenes, tmp_path):
     assert changed == [{"0"}, {"0"}, {"1"}, {"1"}, {"0", "1"}, {"0", "1"}]
     assert rates == [2e-3, 1e-3, 2e-3, 1e-3, 1e-3, 5e-4]
     with pytest.raises(RebairError, match="where its phases start"):
-        train(restorer, scenes, tmp_path, config.but(steps=60))
+        train(restorer, scenes, tmp_path, config.replace(steps=60))
     with pytest.raises(RebairError, match="stage 2, but the add-on has 1"):
         train(fresh("pixels"), scenes, tmp_path / "other", config)
 
@@ -166,7 +166,7 @@ def test_the_papers_schedule():
     assert (config.steps, config.loss, config.addon.preset) == (750_000, "l1", "large")
     stages = [schedule[step].stages for step in (0, 299_999, 300_000, 599_999, 600_000, 749_999)]
     assert stages == [{0}, {0}, {1}, {1}, {0, 1}, {0, 1}]
-    assert Schedule(config.but(steps=10), 2).starts == [0, 4, 8]
+    assert Schedule(config.replace(steps=10), 2).starts == [0, 4, 8]
 
 
 def test_fp16_survives_an_overflow_and_resumes_with_its_loss_scale(scenes, tmp_path, device):

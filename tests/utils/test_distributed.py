@@ -91,13 +91,16 @@ def test_two_processes_equal_one_with_the_doubled_batch(scenes, tmp_path, rebair
 
 def test_two_accumulated_batches_equal_a_doubled_one(scenes, tmp_path):
     (tmp_path / "run.toml").write_text(RUN)
-    config = TrainConfig.from_toml(tmp_path / "run.toml").but(steps=5)
+    config = TrainConfig.from_toml(tmp_path / "run.toml").replace(steps=5)
     for size in (1, 2):
         torch.manual_seed(0)
         options = {"matchers": [Shift(), Shift()], "precision": "fp32", "device": "cpu"}
         restorer = wrap("tiny-edsr-x4", addon=config.addon, **options)
         train(
-            restorer, scenes, tmp_path / str(size), config.but(batch_size=size, accumulate=3 - size)
+            restorer,
+            scenes,
+            tmp_path / str(size),
+            config.replace(batch_size=size, accumulate=3 - size),
         )
     assert_same_run(tmp_path / "1", tmp_path / "2")
 

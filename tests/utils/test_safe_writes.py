@@ -23,7 +23,7 @@ from rebair_sdk.cli import main
 from rebair_sdk.io import SUFFIXES, Picture, write_picture
 from rebair_sdk.testing import photo
 from rebair_sdk.training.progress import Progress
-from rebair_sdk.training.tensorboard_log import Board
+from rebair_sdk.training.tensorboard_log import TensorBoardLog
 from rebair_sdk.utils.files import atomic_write, check_can_write, sole_use, write_bytes
 
 resource = pytest.importorskip("resource", reason="needs POSIX's limits, links and modes")
@@ -140,8 +140,8 @@ def test_tensorboard_says_where_it_cannot_write():
     Path("taken").mkdir()
     Path("taken/tensorboard").touch()
     with pytest.raises(RebairError, match="Cannot write taken/tensorboard"):
-        Board(Path("taken"), 0)
-    board = Board(Path("run"), 0)
+        TensorBoardLog(Path("taken"), 0)
+    board = TensorBoardLog(Path("run"), 0)
 
     def log():
         board.add_step(Progress("training", 1, 2, 0.5, None, 0.1))

@@ -37,7 +37,7 @@ def test_any_damage_keeps_any_shape_and_gives_8_bits(kinds, shape):
     damage, random = Damage(kinds, Strengths(1, 0.1, 0.05, 1, 0.1)), np.random.default_rng(0)
     images = torch.rand(shape)
     for result in (
-        damage.spoiled(damage.blurred(images, 2, random), random),
+        damage.degraded(damage.blurred(images, 2, random), random),
         second_order(images, kinds, random),
     ):
         assert result.shape == shape
