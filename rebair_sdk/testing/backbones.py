@@ -1,16 +1,14 @@
-"""Contract tests for plugins. Call them from your own tests: each raises `AssertionError`."""
+"""The contract of backbone plugins."""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rebair_sdk.backbones.adaptation import Adaptation
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.calling import picture_in, preprocess
 from rebair_sdk.backbones.confirmation import better_range
@@ -23,26 +21,13 @@ from rebair_sdk.backbones.trial import TRIAL_SIDE, trial_image, trial_photo
 from rebair_sdk.errors import RebairWarning
 from rebair_sdk.inference.restorer import Restorer
 from rebair_sdk.inference.wrapping import wrap
-from rebair_sdk.io import read_photo
-from rebair_sdk.matching.matcher import Matcher, PairBatch, load_matcher
-from rebair_sdk.ops.colour import with_channels
-from rebair_sdk.ops.reference_batch import ReferenceBatch
 from rebair_sdk.ops.resizing import resize, round_up, scaled, size_of
-from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.config import AddonConfig
-from rebair_sdk.samples import LEFT
+from rebair_sdk.testing.common import AWKWARD_SIZES, photo, same_weights, weights_of
 
-_AWKWARD_SIZES = ((1, 1), (7, 9), (17, 31))
-_PIXELS_OFF = {"precise": 0.1, "robust": 2.0}
 _SAME, _CLOSE = 1e-3, 0.02
 """RMS errors: what two devices differ by at most, and what begins to show in a picture."""
 _CPU = torch.device("cpu")
-
-
-def photo(height: int, width: int, channels: int = 3) -> Tensor:
-    """1 x C x H x W in 0..1: a detailed part of a real photo, at most 380 x 500."""
-    crop = Region(120, 240, 120 + height, 240 + width).of(read_photo(LEFT))
-    return with_channels(crop, channels).contiguous()
 
 
 def check_backbone(
@@ -53,7 +38,7 @@ def check_backbone(
     `expected` gives the right output for N x C x H x W, both in 0..1 and on the CPU. Pass the
     network that a checkpoint was saved from. A live module is compared with itself.
     """
-    before = _state(model) if isinstance(model, nn.Module) else None
+    before = weights_of(model) if isinstance(model, nn.Module) else None
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         torch.manual_seed(0)
         warnings.filterwarnings("ignore", "The output of .* does not resemble", RebairWarning)
@@ -72,12 +57,14 @@ def check_backbone(
     for start in backbone.spec.adaptable:
         assert any(n.startswith(start) for n in names), f"adaptable: no name begins with '{start}'"
     _check_learning(restorer)
-    assert before is None or _same(before, _state(model)), "the user's module was changed"
+    assert before is None or same_weights(before, weights_of(model)), (
+        "the user's module was changed"
+    )
 
 
 def _check_sizes(restorer: Restorer) -> None:
     channels, scale = restorer.backbone.spec.channels, restorer.backbone.scale
-    for size in _AWKWARD_SIZES:
+    for size in AWKWARD_SIZES:
         image, due = photo(*size, channels), (1, channels, *scaled(size, scale))
         try:
             bare, refined = restorer(image), restorer(image, [photo(40, 30)])
@@ -208,7 +195,7 @@ def _check_learning(restorer: Restorer) -> None:
     side = 48 // backbone.scale or 1
     target = photo(side * backbone.scale, side * backbone.scale, backbone.spec.channels)
     image = resize(resize(target, (12, 12)), (side, side))
-    references, weights = restorer.prepare([photo(64, 64)]), _state(backbone.module)
+    references, weights = restorer.prepare([photo(64, 64)]), weights_of(backbone.module)
     optimizer, losses = torch.optim.Adam(restorer.train().parameters(), 2e-4), []
     for _ in range(5):
         optimizer.zero_grad()
@@ -218,67 +205,4 @@ def _check_learning(restorer: Restorer) -> None:
         losses.append(loss.item())
     assert losses[-1] < losses[0], f"the add-on's loss did not fall: {losses}"
     assert all(w.grad is None for w in backbone.module.parameters()), "the backbone got a gradient"
-    assert _same(weights, _state(backbone.module)), "training changed the backbone"
-
-
-def check_matcher(matcher: str | Matcher, device: str = "cpu") -> None:
-    """A name from the registry, or an object."""
-    matcher = (load_matcher(matcher) if isinstance(matcher, str) else matcher).to(device)
-    # Halving two crops that start an odd number of pixels apart gives a true half-pixel shift.
-    source = photo(300, 400).to(device)
-    image = resize(source[..., 20:260, 31:351], (120, 160))
-    reference = resize(source[..., 15:295, 38:338], (140, 150))
-    shift = torch.tensor([-3.5, 2.5], device=device).view(1, 2, 1, 1)
-
-    match = matcher(image, reference)
-    assert match.flow.shape == (1, 2, 120, 160), f"the flow has the shape {match.flow.shape}"
-    assert match.confidence.shape == (1, 1, 120, 160), "the confidence has the wrong shape"
-    _check_own_confidence(matcher, image, reference)
-    assert torch.equal(matcher(image, reference).flow, match.flow), "two calls gave two results"
-    middle = Region(24, 32, 96, 128)
-    assert middle.of(match.confidence).mean() > 0.2, "a good match has almost no confidence"
-    for flow in (middle.of(match.flow), matcher(image, reference, region=middle).flow):
-        error = float((flow - shift).abs().amax(1).median())
-        assert error <= _PIXELS_OFF[matcher.role], f"a shift came back {error:.2f} pixels off"
-
-    for size in _AWKWARD_SIZES:
-        small = photo(*size).to(device)
-        for pair in ((small, reference), (image, small), (small, torch.zeros_like(small))):
-            assert size_of(matcher(*pair).flow) == size_of(pair[0]), f"wrong size for {size}"
-    restorer = wrap("tiny-edsr-x4", matchers=[matcher], device=device)
-    assert restorer(resize(image, (30, 40)), [reference]).isfinite().all()
-
-
-@torch.no_grad()
-def _check_own_confidence(matcher: Matcher, image: Tensor, reference: Tensor) -> None:
-    """As the matcher returns it, before the core clamps it."""
-    references = ReferenceBatch.stack([reference], [np.eye(3)], [0])
-    pairs = PairBatch(image, references, image, image, image.new_ones(1), None, False, [True])
-    confidence = matcher.match_batch(pairs).confidence
-    assert ((confidence >= 0) & (confidence <= 1)).all(), "the confidence is not within 0..1"
-
-
-def check_adaptation(adaptation: str | Adaptation, model: Any = "tiny-edsr-x2") -> None:
-    """A name from the registry, or an object."""
-    restorer = wrap(model, adapt=adaptation, precision="fp32")
-    backbone, generator = restorer.backbone, torch.Generator().manual_seed(0)
-    weights = _state(backbone.module)
-    for size, mode in (((48, 64), torch.no_grad), ((7, 9), torch.inference_mode)):
-        clean = photo(*size, backbone.spec.channels)
-        with mode():
-            noisy = (clean + 0.08 * torch.randn(clean.shape, generator=generator)).clamp(0, 1)
-            outputs = restorer(noisy), restorer(noisy, [photo(80, 80)])
-        for output in outputs:
-            assert size_of(output) == scaled(size, backbone.scale), "the output has the wrong size"
-            assert output.isfinite().all(), "the output has values that are not finite"
-    is_frozen = all(not w.requires_grad and w.grad is None for w in backbone.module.parameters())
-    assert is_frozen, "the adaptation left the original backbone trainable"
-    assert _same(weights, _state(backbone.module)), "the adaptation changed the original backbone"
-
-
-def _state(module: nn.Module) -> dict[str, Tensor]:
-    return {name: tensor.clone() for name, tensor in module.state_dict().items()}
-
-
-def _same(a: dict[str, Tensor], b: dict[str, Tensor]) -> bool:
-    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+    assert same_weights(weights, weights_of(backbone.module)), "training changed the backbone"
