@@ -23,7 +23,8 @@ from rebair_sdk.io import read_picture
 from rebair_sdk.ops import inside, pixel_grid, project, sample
 from rebair_sdk.ops.colour import to_bytes, to_rgb
 from rebair_sdk.ops.padding import pad_to
-from rebair_sdk.ops.resizing import resize, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.training.dataset import split_scenes
 from rebair_sdk.utils.devices import computing_in, fastest_precision
 from rebair_sdk.utils.files import atomic_write, write_bytes

@@ -18,7 +18,7 @@ from rebair_sdk.backbones.spec import BackboneSpec, Encoding
 from rebair_sdk.backbones.trial import TRIAL_SIDE, trial_image
 from rebair_sdk.errors import RebairError
 from rebair_sdk.ops.colour import to_grey, to_rgb
-from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.ops.tiling import in_tiles_that_fit
 from rebair_sdk.utils.devices import Precision
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from rebair_sdk.backbones.spec import BackboneSpec
 from rebair_sdk.errors import RebairError
 from rebair_sdk.ops.padding import mirror_to, pad_to
-from rebair_sdk.ops.resizing import Size, round_up, size_of
+from rebair_sdk.ops.sizes import Size, round_up, size_of
 from rebair_sdk.ops.tiling import Region
 
 

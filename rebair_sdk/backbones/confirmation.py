@@ -12,7 +12,7 @@ import torch
 from rebair_sdk.backbones.frozen import FrozenDecoder, FrozenEncoder, FrozenModel
 from rebair_sdk.backbones.trial import TRIAL_SIDE, TrialResult, trial_photo, try_on_photo
 from rebair_sdk.errors import RebairError, RebairWarning
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 
 Settings = Mapping[str, Any]
 Rebuild = Callable[[Settings], FrozenModel | None]

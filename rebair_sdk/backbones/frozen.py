@@ -12,7 +12,7 @@ from torch import Tensor
 from rebair_sdk.backbones.calling import call_model, cropped, postprocess, preprocess
 from rebair_sdk.backbones.layer_split import LayerDecoder, LayerEncoder, float32_from
 from rebair_sdk.backbones.spec import BackboneSpec, Encoding, Split
-from rebair_sdk.ops.resizing import Size, scaled, size_of
+from rebair_sdk.ops.sizes import Size, scaled, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.utils.devices import Precision, computing_in
 

@@ -13,7 +13,7 @@ from rebair_sdk.backbones.calling import picture_in
 from rebair_sdk.backbones.spec import Decoder, Encoder, Encoding
 from rebair_sdk.backbones.tape import Tape
 from rebair_sdk.errors import RebairError
-from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.ops.tiling import Region
 
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from rebair_sdk.ops.resizing import Size, cubic
+from rebair_sdk.ops.resizing import cubic
+from rebair_sdk.ops.sizes import Size
 from rebair_sdk.ops.tiling import Region, Tile, add_blended
 from rebair_sdk.utils.devices import computing_in
 

@@ -13,7 +13,7 @@ from rebair_sdk.errors import RebairError
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from rebair_sdk.ops.resizing import Size
+    from rebair_sdk.ops.sizes import Size
     from rebair_sdk.utils.devices import Precision
 
 Range = tuple[float, float]

@@ -13,7 +13,8 @@ from rebair_sdk.backbones.frozen import FrozenModel
 from rebair_sdk.backbones.resizing import add_resized
 from rebair_sdk.backbones.trial import trial_image
 from rebair_sdk.io import check_size
-from rebair_sdk.ops.resizing import Size, resize, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.ops.tiling import Tile, add_blended, in_tiles_that_fit, tiles
 from rebair_sdk.utils.validation import is_finite
 

@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from rebair_sdk.backbones.frozen import FrozenModel
 from rebair_sdk.io import read_photo
 from rebair_sdk.ops.colour import to_grey, with_channels
-from rebair_sdk.ops.resizing import Size, resize
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import Size
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.samples import LEFT
 

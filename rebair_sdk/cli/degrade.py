@@ -78,7 +78,8 @@ def _damaged(sharp: Picture, path: Path, damage: Degradation, scale: float, seed
 
     from rebair_sdk.data.scenes import as_target
     from rebair_sdk.io.writing import as_displayed
-    from rebair_sdk.ops.resizing import resize, size_of
+    from rebair_sdk.ops.resizing import resize
+    from rebair_sdk.ops.sizes import size_of
 
     if min(size_of(sharp.colour)) < scale:
         raise RebairError(f"{path} is too small to be reduced {scale:g} times.")

@@ -15,7 +15,7 @@ from rebair_sdk.inference.restorer import Restorer
 from rebair_sdk.inference.result import Result
 from rebair_sdk.io import check_writable, read_picture
 from rebair_sdk.io.saved import check_whole
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.ops.tiling import ON_TILE
 from rebair_sdk.references.reading import PreparedReference, as_references
 from rebair_sdk.references.storage import ReferenceStore

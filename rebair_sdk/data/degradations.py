@@ -21,7 +21,8 @@ from rebair_sdk.ops import degradations as ops
 from rebair_sdk.ops.colour import to_bytes
 from rebair_sdk.ops.degradations import Floats
 from rebair_sdk.ops.randomness import BatchRandom, to_device
-from rebair_sdk.ops.resizing import resize, scaled, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import scaled, size_of
 
 Bytes = NDArray[np.uint8]
 """H x W, or H x W x 3."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.ops import WIDE, BatchRandom, blur, pixel_grid, sample, to_device
-from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.sizes import Size, size_of
 
 _ALPHABET = " " + string.ascii_letters + string.digits * 5
 _FONT_SIZE, _CELL_WIDTH, _CELL_HEIGHT = 48, 36, 72

@@ -12,7 +12,7 @@ from rebair_sdk.io import images_in, read_photo
 from rebair_sdk.io.folders import subfolders, warn_of_skipped
 from rebair_sdk.ops.colour import with_channels
 from rebair_sdk.ops.metrics import BORDER
-from rebair_sdk.ops.resizing import scaled, size_of
+from rebair_sdk.ops.sizes import scaled, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.utils.files import PathLike, as_path
 

@@ -17,7 +17,7 @@ from rebair_sdk.data.lettering import with_watermark, with_writing
 from rebair_sdk.ops import BatchRandom, blur, pixel_grid, project, sample, to_device
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.homographies import Homography, translation
-from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.sizes import Size, size_of
 
 _FAULTS = Degradation(
     "blur:0.4-4@0.12,sharpen:0.2-1.2@0.08,noise:0-4@0.15,noise:4-50@0.06,"

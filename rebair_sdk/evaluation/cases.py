@@ -14,7 +14,7 @@ from rebair_sdk.data.scenes import Scene, as_target, read_pair
 from rebair_sdk.errors import RebairError
 from rebair_sdk.io import read_photo
 from rebair_sdk.ops.metrics import SSIM_WINDOW
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 
 ReferenceChoice = Callable[[Sequence[int]], list[Sequence[int]]]
 """The sets of a scene's references to try, by index. The one with the best PSNR counts."""

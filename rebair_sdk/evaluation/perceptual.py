@@ -10,7 +10,7 @@ from rebair_sdk.errors import RebairError, first_line, missing_extra
 from rebair_sdk.ops.colour import to_rgb
 from rebair_sdk.ops.metrics import scored_part
 from rebair_sdk.ops.padding import pad_to
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 
 _SMALLEST_SIDE = 32
 

@@ -18,7 +18,7 @@ from rebair_sdk.evaluation.report import Report, Row, Scores
 from rebair_sdk.evaluation.setup import describe_setup
 from rebair_sdk.inference.restorer import Restorer
 from rebair_sdk.ops.metrics import psnr, rgb_psnr, ssim
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.utils.distributed import ALONE, Processes
 from rebair_sdk.utils.files import PathLike

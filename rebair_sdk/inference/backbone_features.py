@@ -8,7 +8,8 @@ from torch import Tensor
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.spec import Encoding
 from rebair_sdk.ops.colour import to_rgb
-from rebair_sdk.ops.resizing import Size, resize, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import Size, size_of
 
 
 @dataclass

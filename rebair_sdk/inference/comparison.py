@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from rebair_sdk.io import Picture, as_picture
 from rebair_sdk.io.profiles import converted, displayed_profile
 from rebair_sdk.ops.colour import to_bytes, to_grey, to_rgb
-from rebair_sdk.ops.resizing import Size, resize, scaled, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import Size, scaled, size_of
 from rebair_sdk.ops.tiling import Region
 
 _PANEL, _GAP, _LINE, _ZOOM = 420, 8, 28, 3

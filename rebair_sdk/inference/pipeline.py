@@ -16,7 +16,8 @@ from rebair_sdk.inference.network import Network
 from rebair_sdk.inference.network_runner import RunNetwork
 from rebair_sdk.matching.localization import Localization, locate
 from rebair_sdk.ops.colour import to_bytes, to_rgb, with_channels
-from rebair_sdk.ops.resizing import Size, downsample_bicubic, resize, size_of
+from rebair_sdk.ops.resizing import downsample_bicubic, resize
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.ops.tiling import (
     Region,
     add_blended,

@@ -18,7 +18,7 @@ from rebair_sdk.io import ImageLike, Picture, as_picture, check_size
 from rebair_sdk.io.normalization import Normalized
 from rebair_sdk.matching.matcher import Matcher
 from rebair_sdk.ops.colour import to_rgb
-from rebair_sdk.ops.resizing import Size, scaled, size_of
+from rebair_sdk.ops.sizes import Size, scaled, size_of
 from rebair_sdk.references.reading import (
     References,
     as_reference_lists,

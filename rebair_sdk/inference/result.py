@@ -14,7 +14,8 @@ from rebair_sdk.inference.comparison import comparison_picture
 from rebair_sdk.inference.pipeline import USAGE_CELL, PipelineOutput
 from rebair_sdk.io import Picture, write_picture
 from rebair_sdk.io.normalization import Normalized
-from rebair_sdk.ops.resizing import downsample_bicubic, resize, size_of
+from rebair_sdk.ops.resizing import downsample_bicubic, resize
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.utils.files import PathLike
 
 _CLEAR_USE, _LEAST_CHANGE = 0.5, 0.5 / 255

@@ -10,7 +10,7 @@ from rebair_sdk.ops import blur, pixel_grid, project, sample, upsample
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.padding import pad_to
 from rebair_sdk.ops.reference_batch import CELL
-from rebair_sdk.ops.resizing import round_up, size_of
+from rebair_sdk.ops.sizes import round_up, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.agreement import ImageBands
 from rebair_sdk.refiner.aligner import STRIDE, Aligner, Alignment, ImageEncoder

@@ -6,7 +6,7 @@ from PIL import Image
 from PIL.ExifTags import IFD, Base, Interop
 
 from rebair_sdk.io import colour_spaces
-from rebair_sdk.ops.resizing import Size
+from rebair_sdk.ops.sizes import Size
 
 Tags = dict[int, Any]
 """By number. `IFD.Exif` and `IFD.GPSInfo` hold further ones. Text may be bytes."""

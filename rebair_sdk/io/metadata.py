@@ -12,7 +12,7 @@ from PIL.ExifTags import Base
 
 from rebair_sdk.errors import RebairError, RebairWarning, first_line
 from rebair_sdk.io import exif, iptc, xmp
-from rebair_sdk.ops.resizing import Size
+from rebair_sdk.ops.sizes import Size
 
 _XMP_NAMES = {
     "Title": "dc:title",

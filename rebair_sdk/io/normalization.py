@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from rebair_sdk.io.picture import Picture
 from rebair_sdk.io.tone_curves import HIGH_RANGE, Curve
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 
 _INVISIBLE = 0.02
 _SENSOR_BITS = (8, 10, 12, 14)

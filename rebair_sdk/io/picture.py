@@ -13,7 +13,7 @@ from torch import Tensor
 from rebair_sdk.errors import RebairError
 from rebair_sdk.io.metadata import Metadata
 from rebair_sdk.io.tone_curves import to_srgb
-from rebair_sdk.ops.resizing import Size, scaled, size_of
+from rebair_sdk.ops.sizes import Size, scaled, size_of
 from rebair_sdk.utils.validation import LARGEST_SCALE
 
 MOST_PIXELS = 250_000_000

@@ -16,7 +16,7 @@ from rebair_sdk.io.folders import SUFFIXES
 from rebair_sdk.io.picture import Picture
 from rebair_sdk.io.tone_curves import HIGH_RANGE, to_srgb
 from rebair_sdk.ops.colour import to_rgb
-from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.utils.files import (
     PathLike,
     as_path,

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from rebair_sdk.ops.colour import to_bytes, to_grey
 from rebair_sdk.ops.homographies import map_points, resizing
-from rebair_sdk.ops.resizing import Size, resize, scaled, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import Size, scaled, size_of
 
 _REDUCTION = 2
 """Keypoints are found at half size: degraded images have no finer ones."""

@@ -18,7 +18,8 @@ from rebair_sdk.matching.ransac import fit_homographies
 from rebair_sdk.matching.searchable import Searchable
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.homographies import Points, map_points, translation
-from rebair_sdk.ops.resizing import Size, resize, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import Size, size_of
 
 _PAIRS_AT_ONCE = 24
 """Bounds the memory of a search, whatever the number of references."""

@@ -17,7 +17,8 @@ from rebair_sdk.ops import inside, pixel_grid
 from rebair_sdk.ops.colour import to_rgb
 from rebair_sdk.ops.homographies import Homography, translation
 from rebair_sdk.ops.reference_batch import ReferenceBatch
-from rebair_sdk.ops.resizing import Size, cell_size, downsample_bicubic, size_of
+from rebair_sdk.ops.resizing import cell_size, downsample_bicubic
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.utils.config import Role
 from rebair_sdk.utils.validation import check_images, checked_scale

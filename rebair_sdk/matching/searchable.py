@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rebair_sdk.matching import thumbnails
 from rebair_sdk.matching.keypoints import Keypoints, find_keypoints
-from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.ops.tiling import Region
 
 

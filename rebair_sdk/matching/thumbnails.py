@@ -7,7 +7,8 @@ from torch.nn import functional as F
 
 from rebair_sdk.ops.colour import to_rgb
 from rebair_sdk.ops.homographies import Homography, Points, resizing
-from rebair_sdk.ops.resizing import Size, resize, scaled, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import Size, scaled, size_of
 
 SIDE = 384
 

@@ -6,7 +6,8 @@ from rebair_sdk.ops.layers import ResidualBlock, UNet, conv, fold, output_conv, 
 from rebair_sdk.ops.losses import charbonnier, flow_loss, weighted_mean
 from rebair_sdk.ops.padding import mirror_to, pad_to
 from rebair_sdk.ops.randomness import BatchRandom, to_device
-from rebair_sdk.ops.resizing import Size, downsample_bicubic, resize, round_up, size_of, upsample_to
+from rebair_sdk.ops.resizing import downsample_bicubic, resize, upsample_to
+from rebair_sdk.ops.sizes import Size, round_up, size_of
 from rebair_sdk.ops.warping import flow_roughness, inside, pixel_grid, project, sample
 
 __all__ = [

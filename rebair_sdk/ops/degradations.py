@@ -18,7 +18,7 @@ from rebair_sdk.ops.colour import to_grey, to_rgb
 from rebair_sdk.ops.filters import WIDE, blur
 from rebair_sdk.ops.padding import pad_to
 from rebair_sdk.ops.randomness import BatchRandom, to_device
-from rebair_sdk.ops.resizing import round_up, size_of
+from rebair_sdk.ops.sizes import round_up, size_of
 from rebair_sdk.utils.devices import computing_in
 
 Floats = NDArray[np.float64]

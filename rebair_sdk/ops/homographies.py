@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rebair_sdk.ops.resizing import Size
+from rebair_sdk.ops.sizes import Size
 from rebair_sdk.ops.warping import LEAST_DEPTH
 
 Homography = NDArray[np.floating[Any]]

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from rebair_sdk.errors import RebairError
 from rebair_sdk.ops.colour import to_bytes
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 
 BORDER = 4
 SSIM_WINDOW = 11

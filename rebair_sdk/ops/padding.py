@@ -4,10 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.ops.resizing import (
-    Size,
-    size_of,
-)
+from rebair_sdk.ops.sizes import Size, size_of
 
 
 def pad_to(image: Tensor, size: Size) -> Tensor:

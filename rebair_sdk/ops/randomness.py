@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.ops.resizing import Size
+from rebair_sdk.ops.sizes import Size
 
 
 def to_device(values: ArrayLike, device: torch.device) -> Tensor:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from rebair_sdk.ops import pixel_grid, project, to_device
 from rebair_sdk.ops.homographies import Homography
 from rebair_sdk.ops.padding import pad_to
-from rebair_sdk.ops.resizing import round_up, size_of
+from rebair_sdk.ops.sizes import round_up, size_of
 
 CELL = 4
 """Aligning stages keep one flow for each square of this many pixels."""

@@ -1,21 +1,11 @@
-"""Sizes, and resizing N x C x H x W float images."""
+"""Resizing N x C x H x W float images."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.ops.padding import pad_to
-
-Size = tuple[int, int]
-"""Height and width."""
-
-
-def size_of(image: Tensor) -> Size:
-    return image.shape[-2], image.shape[-1]
-
-
-def scaled(size: Size, scale: float) -> Size:
-    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+from rebair_sdk.ops.sizes import Size, round_up, size_of
 
 
 def resize(image: Tensor, size: Size) -> Tensor:
@@ -29,10 +19,6 @@ def cubic(distance: Tensor) -> Tensor:
     """The kernel of `resize`."""
     x = distance.abs().clamp(max=2)
     return torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
-
-
-def round_up(size: Size, multiple: int) -> Size:
-    return size[0] + -size[0] % multiple, size[1] + -size[1] % multiple
 
 
 def cell_size(scale: float) -> int:

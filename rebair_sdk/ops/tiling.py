@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rebair_sdk.errors import RebairError
-from rebair_sdk.ops.resizing import Size, cubic, resize, size_of
+from rebair_sdk.ops.resizing import cubic, resize
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.utils.devices import computing_in
 
 T = TypeVar("T")

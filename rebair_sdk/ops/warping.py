@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.ops.filters import blur
-from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.sizes import Size, size_of
 
 LEAST_DEPTH = 1e-3
 _LANCZOS_RADIUS = 4

@@ -13,7 +13,8 @@ from rebair_sdk.matching.planes import PlaneFit
 from rebair_sdk.ops import WIDE, blur, pixel_grid
 from rebair_sdk.ops.colour import to_grey, to_rgb
 from rebair_sdk.ops.homographies import Homography, map_points, resizing, translation
-from rebair_sdk.ops.resizing import Size, resize, scaled, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import Size, scaled, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.references.cropping import ReferenceCrop, place, stack_views
 from rebair_sdk.references.storage import Reference, ViewFormat

@@ -9,7 +9,7 @@ import numpy as np
 from rebair_sdk.matching.planes import PlaneFit
 from rebair_sdk.ops.homographies import Homography, map_points, resizing, translation
 from rebair_sdk.ops.reference_batch import ReferenceBatch
-from rebair_sdk.ops.resizing import Size, size_of
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.references.storage import Reference, ViewFormat
 

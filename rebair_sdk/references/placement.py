@@ -13,7 +13,7 @@ from rebair_sdk.matching.localization import Localization
 from rebair_sdk.matching.planes import PlaneFit, plausible
 from rebair_sdk.matching.ransac import fit_homographies
 from rebair_sdk.ops.homographies import Homography, Points, map_points
-from rebair_sdk.ops.resizing import Size
+from rebair_sdk.ops.sizes import Size
 from rebair_sdk.ops.tiling import Region, Tile
 from rebair_sdk.references.cropping import ReferenceCrop, place, place_by_guess
 from rebair_sdk.references.selection import MOST_PER_TILE, most_useful

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rebair_sdk.errors import RebairError
 from rebair_sdk.io import ImageLike, as_picture, check_size, expand_folder
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.references.storage import (
     Reference,
     ReferenceStore,

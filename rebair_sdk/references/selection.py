@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rebair_sdk.matching.localization import Localization
 from rebair_sdk.ops.homographies import Points, map_points
-from rebair_sdk.ops.resizing import Size
+from rebair_sdk.ops.sizes import Size
 from rebair_sdk.ops.tiling import Region, tiles
 from rebair_sdk.references.storage import Reference
 

@@ -15,7 +15,8 @@ from rebair_sdk.io.normalization import Normalized
 from rebair_sdk.io.profiles import converted
 from rebair_sdk.matching.searchable import Searchable, SearchableTensor
 from rebair_sdk.ops.colour import to_grey, to_rgb
-from rebair_sdk.ops.resizing import Size, resize, scaled, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import Size, scaled, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.references.pixel_store import PixelStore
 

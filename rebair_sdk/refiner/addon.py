@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from rebair_sdk.ops.padding import pad_to
 from rebair_sdk.ops.reference_batch import CELL
-from rebair_sdk.ops.resizing import cell_size, size_of
+from rebair_sdk.ops.resizing import cell_size
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.refiner.aligner import STRIDE, Alignment
 from rebair_sdk.refiner.aligning_stage import AligningStage
 from rebair_sdk.refiner.config import AddonConfig, AligningStageConfig

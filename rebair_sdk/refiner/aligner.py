@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rebair_sdk import ops
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.reference_batch import CELL, ReferenceBatch
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.refiner.agreement import PLANES, STEPS, ImageBands
 from rebair_sdk.refiner.config import AligningStageConfig
 from rebair_sdk.refiner.inputs import DETAIL_GAIN, RefinerInput

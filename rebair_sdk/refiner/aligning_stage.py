@@ -11,7 +11,7 @@ from rebair_sdk import ops
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.padding import pad_to
 from rebair_sdk.ops.reference_batch import CELL, ReferenceBatch
-from rebair_sdk.ops.resizing import round_up, size_of
+from rebair_sdk.ops.sizes import round_up, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.agreement import NOISE_FLOOR, PLANES, ImageBands, log_energy
 from rebair_sdk.refiner.aligner import (

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from rebair_sdk.ops import conv, fold, sample
 from rebair_sdk.ops.padding import pad_to
-from rebair_sdk.ops.resizing import cell_size, round_up, size_of
+from rebair_sdk.ops.resizing import cell_size
+from rebair_sdk.ops.sizes import round_up, size_of
 from rebair_sdk.ops.warping import sample_lanczos
 from rebair_sdk.refiner import evidence
 from rebair_sdk.refiner.blocks import DenseBlock, Pyramid, edge_kernel

@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.ops.colour import to_grey
-from rebair_sdk.ops.resizing import downsample_bicubic, size_of, upsample_to
+from rebair_sdk.ops.resizing import downsample_bicubic, upsample_to
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.refiner.inputs import DETAIL_GAIN
 
 PLANES, WIDE_PLANES = 8, 14

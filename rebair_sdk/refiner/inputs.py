@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rebair_sdk.ops.padding import pad_to
 from rebair_sdk.ops.reference_batch import ReferenceBatch
-from rebair_sdk.ops.resizing import Size
+from rebair_sdk.ops.sizes import Size
 
 DETAIL_GAIN = 8.0
 """Brings differences between images, which are small, to about the size of other inputs."""

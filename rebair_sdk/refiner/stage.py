@@ -10,7 +10,8 @@ from rebair_sdk.ops import conv, fold, output_conv, unfold
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.padding import pad_to
 from rebair_sdk.ops.reference_batch import ReferenceBatch
-from rebair_sdk.ops.resizing import Size, cell_size, round_up, size_of, upsample_to
+from rebair_sdk.ops.resizing import cell_size, upsample_to
+from rebair_sdk.ops.sizes import Size, round_up, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.alignment import ALIGNMENTS, Aligned
 from rebair_sdk.refiner.attention import ReferenceAttention

@@ -6,7 +6,7 @@ import torch
 
 from rebair_sdk.backbones.adaptation import Adaptation
 from rebair_sdk.inference.wrapping import wrap
-from rebair_sdk.ops.resizing import scaled, size_of
+from rebair_sdk.ops.sizes import scaled, size_of
 from rebair_sdk.testing.common import photo, same_weights, weights_of
 
 
@@ -25,6 +25,4 @@ def check_adaptation(adaptation: str | Adaptation, model: Any = "tiny-edsr-x2") 
             assert output.isfinite().all(), "the output has values that are not finite"
     is_frozen = all(not w.requires_grad and w.grad is None for w in backbone.module.parameters())
     assert is_frozen, "the adaptation left the original backbone trainable"
-    assert same_weights(weights, weights_of(backbone.module)), (
-        "the adaptation changed the original backbone"
-    )
+    assert same_weights(weights, weights_of(backbone.module)), "the original backbone was changed"

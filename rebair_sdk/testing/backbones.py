@@ -21,7 +21,8 @@ from rebair_sdk.backbones.trial import TRIAL_SIDE, trial_image, trial_photo
 from rebair_sdk.errors import RebairWarning
 from rebair_sdk.inference.restorer import Restorer
 from rebair_sdk.inference.wrapping import wrap
-from rebair_sdk.ops.resizing import resize, round_up, scaled, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import round_up, scaled, size_of
 from rebair_sdk.refiner.config import AddonConfig
 from rebair_sdk.testing.common import AWKWARD_SIZES, photo, same_weights, weights_of
 

@@ -7,7 +7,8 @@ from torch import Tensor
 from rebair_sdk.inference.wrapping import wrap
 from rebair_sdk.matching.matcher import Matcher, PairBatch, load_matcher
 from rebair_sdk.ops.reference_batch import ReferenceBatch
-from rebair_sdk.ops.resizing import resize, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.testing.common import AWKWARD_SIZES, photo
 

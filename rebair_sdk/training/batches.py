@@ -13,7 +13,8 @@ from rebair_sdk.ops.colour import to_grey, to_rgb, with_channels
 from rebair_sdk.ops.degradations import quantize
 from rebair_sdk.ops.homographies import translation
 from rebair_sdk.ops.reference_batch import CELL, ReferenceBatch
-from rebair_sdk.ops.resizing import resize, round_up
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import round_up
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.aligner import STRIDE
 from rebair_sdk.training.config import TrainConfig

@@ -18,7 +18,8 @@ from rebair_sdk.matching.keypoints import find_keypoints, pair_up
 from rebair_sdk.matching.planes import fit_planes
 from rebair_sdk.ops.colour import to_bytes, to_rgb
 from rebair_sdk.ops.homographies import Homography, Points, translation
-from rebair_sdk.ops.resizing import resize, scaled, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import scaled, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.tasks import LoadedTask

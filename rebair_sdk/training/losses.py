@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from rebair_sdk import ops
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.reference_batch import CELL
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.refiner.addon import RefinerOutput
 from rebair_sdk.refiner.aligner import Alignment
 from rebair_sdk.training.batches import Batch

@@ -12,7 +12,7 @@ from rebair_sdk.data.scenes import Scene
 from rebair_sdk.data.synthetic_views import distortion, placing_error
 from rebair_sdk.ops.homographies import Homography, map_points, resizing, translation
 from rebair_sdk.ops.padding import mirror_to
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.dataset import LoadedScene
 from rebair_sdk.training.tasks import LoadedTask

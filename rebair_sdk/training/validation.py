@@ -16,7 +16,8 @@ from rebair_sdk.inference.restorer import Restorer
 from rebair_sdk.ops import BatchRandom
 from rebair_sdk.ops.colour import to_rgb, with_channels
 from rebair_sdk.ops.metrics import psnr
-from rebair_sdk.ops.resizing import resize, size_of
+from rebair_sdk.ops.resizing import resize
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.training.dataset import read_scene, split_scenes
 from rebair_sdk.training.tasks import LoadedTask
 from rebair_sdk.utils.distributed import Processes

@@ -13,7 +13,7 @@ from rebair_sdk.data import Degradation
 from rebair_sdk.data.datasets import LAYOUTS, read_scenes
 from rebair_sdk.evaluation.cases import make_case
 from rebair_sdk.io import Picture
-from rebair_sdk.ops.resizing import size_of
+from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.training.batches import make_batch
 from rebair_sdk.training.dataset import Pool
 from rebair_sdk.training.tasks import load_tasks

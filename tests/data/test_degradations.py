@@ -16,7 +16,7 @@ from rebair_sdk.data.scenes import as_target
 from rebair_sdk.io import Picture
 from rebair_sdk.ops import BatchRandom
 from rebair_sdk.ops.degradations import blur_kernel, convolve
-from rebair_sdk.ops.resizing import scaled, size_of
+from rebair_sdk.ops.sizes import scaled, size_of
 from rebair_sdk.testing import photo
 
 PHOTO = photo(40, 40)
