@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rebair_sdk.errors import RebairError, first_line
+from rebair_sdk.utils.compat import compiled_module
 
 
 def private_copy(module: nn.Module, trainable: Collection[str] = ()) -> nn.Module:
@@ -41,6 +42,5 @@ def unwrapped(model: Any) -> Any:
     """The module inside any `DataParallel` and `torch.compile` wrappers."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
-    # torch has no public name for it. Without this one, the wrapper itself is copied and run.
-    inner = getattr(model, "_orig_mod", None)
+    inner = compiled_module(model)
     return model if inner is None else unwrapped(inner)

@@ -28,6 +28,11 @@ def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:
         target.copy_(source)
 
 
+def compiled_module(model: object) -> object | None:
+    """What `torch.compile` wrapped, if `model` is its wrapper."""
+    return getattr(model, "_orig_mod", None)
+
+
 def compiler_failure(error: Exception) -> BaseException | None:
     """What went wrong in `torch.compile`'s backend, if that is what `error` reports."""
     kind = getattr(sys.modules.get("torch._dynamo.exc"), "BackendCompilerFailed", ())

@@ -1,0 +1,16 @@
+from .backbones.backbone import Backbone as Backbone
+from .backbones.checkpoints import read_weights as read_weights
+from .backbones.downloads import cache_folder as cache_folder
+from .backbones.state_dicts import Weights as Weights
+from .data.degradations import Degradation as Degradation
+from .matching.localization import Correspondences as Correspondences
+from .matching.matcher import PairBatch as PairBatch
+from .ops.reference_batch import ReferenceBatch as ReferenceBatch
+from .references.reading import read_photos as read_photos
+from .registry.hooks import BUILT_IN as BUILT_IN
+from .registry.hooks import claim_by_keys as claim_by_keys
+from .utils.config import Config as Config
+from .utils.devices import Precision as Precision
+from .utils.files import PathLike as PathLike
+from .utils.optim import make_optimizers as make_optimizers
+from .utils.optim import set_rate as set_rate
