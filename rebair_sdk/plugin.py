@@ -1,9 +1,32 @@
-"""What plugins may need beyond `rebair_sdk` and `rebair_sdk.ops`.
+"""What plugins may need beyond `rebair_sdk`, `rebair_sdk.ops` and `rebair_sdk.registry`."""
 
-The names are listed in `plugin.pyi`. Each is imported on first use, so that listing the plugins
-imports no torch.
-"""
+from rebair_sdk.backbones.backbone import Backbone
+from rebair_sdk.backbones.checkpoints import read_weights
+from rebair_sdk.backbones.downloads import cache_folder
+from rebair_sdk.backbones.state_dicts import Weights
+from rebair_sdk.data.degradations import Degradation
+from rebair_sdk.matching.localization import Correspondences
+from rebair_sdk.matching.matcher import PairBatch
+from rebair_sdk.ops.reference_batch import ReferenceBatch
+from rebair_sdk.references.reading import read_photos
+from rebair_sdk.utils.config import Config
+from rebair_sdk.utils.devices import Precision
+from rebair_sdk.utils.files import PathLike
+from rebair_sdk.utils.optim import make_optimizers, set_rate
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub("rebair_sdk", __file__)
+__all__ = [
+    "Backbone",
+    "Config",
+    "Correspondences",
+    "Degradation",
+    "PairBatch",
+    "PathLike",
+    "Precision",
+    "ReferenceBatch",
+    "Weights",
+    "cache_folder",
+    "make_optimizers",
+    "read_photos",
+    "read_weights",
+    "set_rate",
+]

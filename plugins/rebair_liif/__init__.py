@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from rebair_sdk import Claim, Offer, hookimpl
-from rebair_sdk.plugin import BUILT_IN
+from rebair_sdk.registry import BUILT_IN
 
 if TYPE_CHECKING:
     from rebair_sdk.plugin import Weights

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import rebair_sdk
 from rebair_sdk import Offer, RebairError, Split, hookimpl, plugin
-from rebair_sdk.plugin import BUILT_IN, claim_by_keys
+from rebair_sdk.registry import BUILT_IN, claim_by_keys
+
+if TYPE_CHECKING:
+    from rebair_sdk.plugin import Weights
 
 _RELEASE = "https://github.com/swz30/Restormer/releases/download/v1.0/"
 _LICENCE = "Academic Public License (non-commercial)"
@@ -49,7 +52,7 @@ def _require_extra() -> None:
         )
 
 
-def _from_weights(weights: plugin.Weights) -> rebair_sdk.BackboneSpec:
+def _from_weights(weights: Weights) -> rebair_sdk.BackboneSpec:
     _require_extra()
     return _from_module(rebair_sdk.describe(weights, "spandrel").module)
 

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import rebair_sdk
 from rebair_sdk import Claim, Offer, hookimpl, plugin
-from rebair_sdk.plugin import BUILT_IN
+from rebair_sdk.registry import BUILT_IN
+
+if TYPE_CHECKING:
+    from rebair_sdk.plugin import Weights
 
 _WEIGHTS = Path(__file__).parent / "weights"
 _SHIPPED = {"tiny-denoise": "removes noise", "tiny-jpeg": "repairs JPEG"}
 _KEYS = {"way_in.0.weight", "depths.0.weight", "way_out.0.conv1.weight", "correction.weight"}
 
 
-def _from_weights(weights: plugin.Weights) -> rebair_sdk.BackboneSpec:
+def _from_weights(weights: Weights) -> rebair_sdk.BackboneSpec:
     from rebair_unet.network import SIZE_MULTIPLE, TinyUnet
 
     model = TinyUnet()
@@ -31,7 +35,7 @@ def _from_weights(weights: plugin.Weights) -> rebair_sdk.BackboneSpec:
 
 
 @hookimpl
-def rebair_claim_weights(weights: plugin.Weights) -> Claim | None:
+def rebair_claim_weights(weights: Weights) -> Claim | None:
     return Claim(partial(_from_weights, weights), BUILT_IN) if weights.keys() >= _KEYS else None
 
 

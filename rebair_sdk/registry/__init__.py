@@ -13,13 +13,16 @@ from rebair_sdk.registry.discovery import (
     offers,
     offers_by_plugin,
 )
+from rebair_sdk.registry.hooks import BUILT_IN, claim_by_keys
 
 __all__ = [
+    "BUILT_IN",
     "OfferHook",
     "best_claim",
     "broken",
     "call_with",
     "cause_of",
+    "claim_by_keys",
     "find_offer",
     "load_found",
     "load_offer",

@@ -20,7 +20,7 @@ from rebair_sdk import (
     using_plugin,
     wrap,
 )
-from rebair_sdk.plugin import claim_by_keys
+from rebair_sdk.registry import claim_by_keys
 from rebair_sdk.testing import check_backbone
 
 
