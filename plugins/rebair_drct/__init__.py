@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import rebair_sdk
-from rebair_sdk import Claim, Split, hookimpl, plugin
+from rebair_sdk import Claim, Split, hookimpl
 from rebair_sdk.registry import BUILT_IN
 
 if TYPE_CHECKING:

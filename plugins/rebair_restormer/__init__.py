@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import rebair_sdk
-from rebair_sdk import Offer, RebairError, Split, hookimpl, plugin
+from rebair_sdk import Offer, RebairError, Split, hookimpl
 from rebair_sdk.registry import BUILT_IN, claim_by_keys
 
 if TYPE_CHECKING:

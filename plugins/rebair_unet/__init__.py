@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import rebair_sdk
-from rebair_sdk import Claim, Offer, hookimpl, plugin
+from rebair_sdk import Claim, Offer, hookimpl
 from rebair_sdk.registry import BUILT_IN
 
 if TYPE_CHECKING:
