@@ -120,8 +120,6 @@ class _Run:
         board = None
         if config.tensorboard and processes.is_main:
             board = stack.enter_context(closing(TensorBoardLog(self.output, self.step)))
-        if processes.is_main:
-            self._checkpoint().save(self.output)
         training, held_out, words = choose_scenes(self.scenes, config.validation_share)
         readers = ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_READERS))
         stack.callback(readers.shutdown, cancel_futures=True)
@@ -132,6 +130,8 @@ class _Run:
         shipped_gains = validation.gains(shipped)
         progress = replace(progress, shipped_gain=fmean(shipped_gains), scenes=words)
 
+        if processes.is_main:  # An output that cannot be written is found before the work.
+            self._checkpoint().save(self.output)
         size = self.crops // processes.count // config.accumulate
         saved_at, stop = time.monotonic(), stack.enter_context(stop_requests())
         while True:

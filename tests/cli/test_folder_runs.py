@@ -11,7 +11,7 @@ from PIL import Image
 
 from helpers import save_image, stereo_pair
 from rebair_sdk import Restorer, using_plugin
-from rebair_sdk.references import storage
+from rebair_sdk.matching import searchable
 from rebair_sdk.testing import photo
 
 COMMAND = "restore in --ref refs -o out"
@@ -119,7 +119,7 @@ def test_one_photo_in_two_formats_gets_two_results(rebair):
 
 
 def test_each_reference_is_prepared_once(rebair, monkeypatch):
-    calls = spy(monkeypatch, storage, "find_keypoints")
+    calls = spy(monkeypatch, searchable, "find_keypoints")
     assert (rebair(*COMMAND.split())[0], len(results()), len(calls)) == (0, 3, 1)
 
 

@@ -273,7 +273,7 @@ def test_an_addon_that_overflows_runs_again_in_float32(monkeypatch):
 
     def overflowing(self, draft, find_matches, precision, only):
         refined = forward(self, draft, find_matches, precision, only)
-        return refined._replace(image=refined.image / (precision == "fp32"))
+        return refined._replace(images=[refined.image / (precision == "fp32")])
 
     monkeypatch.setattr(Addon, "forward", overflowing)
     model, matchers = torch.nn.Upsample(scale_factor=4), [Shift(), Shift()]

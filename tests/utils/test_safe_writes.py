@@ -30,7 +30,7 @@ resource = pytest.importorskip("resource", reason="needs POSIX's limits, links a
 
 KILLED_WHILE_WRITING = """
 import os, pathlib, signal, sys
-from rebair_sdk.files import sole_use, write_bytes
+from rebair_sdk.utils.files import sole_use, write_bytes
 os.fsync = lambda file: os.kill(os.getpid(), signal.SIGKILL)
 with sole_use(folder := pathlib.Path(sys.argv[1])):
     write_bytes(folder / "a.bin", b"new")
