@@ -39,6 +39,12 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _small_sample_scene(monkeypatch):
+    """Dozens of trainings validate on it."""
+    monkeypatch.setattr("rebair_sdk.training.validation._SAMPLE_SIDE", 128)
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def device(request):
     return request.param

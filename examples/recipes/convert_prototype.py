@@ -43,5 +43,5 @@ if __name__ == "__main__":
     stages = {stage_name(n): w for n, w in weights.items() if n.startswith("stages.")}
     save_file(stages, folder / addon_files.WEIGHTS)
     new = wrap("tiny-edsr-x4", addon=AddonConfig(preset="standard"), split="image")
-    manifest = addon_files.describe(new.addon, new.backbone, new.matcher_names)
+    manifest = addon_files.describe(new.addon, new.backbone, new.network.stage_matchers)
     (folder / addon_files.CONFIG).write_text(manifest.model_dump_json(indent=2) + "\n")

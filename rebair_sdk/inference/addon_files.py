@@ -15,13 +15,15 @@ from pydantic import Field, ValidationError
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.fingerprint import Fingerprint
 from rebair_sdk.errors import RebairError, RebairWarning, first_line
+from rebair_sdk.inference.saved_matchers import MatcherRecord, record_of
+from rebair_sdk.matching.matcher import Matcher
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.refiner.config import AddonConfig
 from rebair_sdk.utils.config import Config, complaint
 from rebair_sdk.utils.files import PathLike, as_path, existing_file, write_bytes
 from rebair_sdk.utils.serialization import check_format_version
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SHIPPED = Path(__file__).parents[1] / "weights" / "standard"
 CONFIG, WEIGHTS, CARD = "config.json", "addon.safetensors", "README.md"
 _SEAL = b"\n<!-- Once edited, this card is never rewritten: "
@@ -36,10 +38,11 @@ class Manifest(Config):
     backbone: Fingerprint
     matchers: tuple[str | None, ...]
     """None for a stage that goes on from the stage before."""
+    matcher_records: tuple[MatcherRecord | None, ...] = ()
     addon: AddonConfig
 
 
-def describe(addon: Addon, backbone: Backbone, matchers: Sequence[str | None]) -> Manifest:
+def describe(addon: Addon, backbone: Backbone, matchers: Sequence[Matcher | None]) -> Manifest:
     split = backbone.spec.split
     return Manifest(
         format_version=FORMAT_VERSION,
@@ -47,7 +50,8 @@ def describe(addon: Addon, backbone: Backbone, matchers: Sequence[str | None]) -
         feature_channels=addon.feature_channels,
         layer=split if addon.feature_channels and isinstance(split, str) else None,
         backbone=backbone.fingerprint(),
-        matchers=tuple(matchers),
+        matchers=tuple(None if one is None else one.label for one in matchers),
+        matcher_records=tuple(None if one is None else record_of(one) for one in matchers),
         addon=addon.config,
     )
 
@@ -68,7 +72,7 @@ def save(
     folder: PathLike,
     addon: Addon,
     backbone: Backbone,
-    matchers: Sequence[str | None],
+    matchers: Sequence[Matcher | None],
     notes: Mapping[str, str],
 ) -> None:
     folder, manifest = as_path(folder), describe(addon, backbone, matchers)

@@ -168,7 +168,9 @@ class Restorer(nn.Module):
         """Write config.json, addon.safetensors and a model card, to which `notes` adds rows."""
         if self.addon is None:
             raise RebairError("There is no add-on to save: this model was wrapped with addon=None.")
-        addon_files.save(folder, self.addon, self.backbone, self.matcher_names, notes or {})
+        addon_files.save(
+            folder, self.addon, self.backbone, self.network.stage_matchers, notes or {}
+        )
 
     def __repr__(self) -> str:
         weights = sum(weight.numel() for weight in self.parameters())

@@ -13,6 +13,7 @@ from rebair_sdk.inference import addon_files
 from rebair_sdk.inference.network import Network, Quality
 from rebair_sdk.inference.network_runner import NetworkRunner
 from rebair_sdk.inference.restorer import Restorer
+from rebair_sdk.inference.saved_matchers import MatcherRecord, warn_of_other_matchers
 from rebair_sdk.matching.matcher import Matcher, load_matcher
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.refiner.config import AddonConfig, StageConfig
@@ -96,8 +97,10 @@ def wrap(
     if stages:
         defaults = saved.matchers if saved else _default_matchers(stages.config)
         roles = [stage.role for stage in stages.config.stages]
-        network = Network(stages, _choose_matchers(matchers or (), roles, defaults), quality)
-        runner = NetworkRunner(network, compile)
+        records = saved.matcher_records if saved else ()
+        chosen = _choose_matchers(matchers or (), roles, defaults, records)
+        warn_of_other_matchers(name, defaults, records, chosen)
+        runner = NetworkRunner(Network(stages, chosen, quality), compile)
     return Restorer(
         backbone, runner, name, _adaptation(adapt), None if precision == "auto" else precision
     )
@@ -117,6 +120,7 @@ def _choose_matchers(
     choices: MatcherChoice | Sequence[MatcherChoice | None],
     roles: Sequence[Role],
     defaults: Sequence[str | None],
+    records: Sequence[MatcherRecord | None],
 ) -> list[Matcher | None]:
     """One for each stage. Choices go to the stages of their role, or else in order."""
     listed = (
@@ -125,9 +129,10 @@ def _choose_matchers(
     given = [None if choice is None else _as_matcher(choice) for choice in listed]
     by_role = {matcher.role: matcher for matcher in given if matcher}
     if len(by_role) == len(given) and by_role.keys() <= set(roles):
+        options = {stage: record.options for stage, record in enumerate(records) if record}
         return [
-            by_role.get(role) or (_as_matcher(name) if name else None)
-            for role, name in zip(roles, defaults, strict=True)
+            by_role.get(role) or (load_matcher(name, **options.get(stage, {})) if name else None)
+            for stage, (role, name) in enumerate(zip(roles, defaults, strict=True))
         ]
     if len(given) != len(roles) or not given[0]:
         labels = ", ".join(matcher.label if matcher else "None" for matcher in given)

@@ -1,8 +1,9 @@
 """The interface of matchers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -98,12 +99,18 @@ class Matcher(nn.Module):
     """`robust` copes with large changes of view; `precise` is right to a fraction of a pixel."""
     capturable: ClassVar[bool] = False
     """`match_batch` is torch calls alone and never waits for the device, as a CUDA graph needs."""
-    name, options = "", ""
+    name: str = ""
+    load_options: Mapping[str, Any] = MappingProxyType({})
     """What it was loaded as, for saved add-ons and training runs to record."""
 
     @property
     def label(self) -> str:
         return self.name or type(self).__name__
+
+    @property
+    def signature(self) -> str:
+        """The label with the options."""
+        return self.label + (repr(sorted(self.load_options.items())) if self.load_options else "")
 
     def prepare_image(self, image: Tensor, scale: int) -> Any:
         """Called once for all references, with 1 x 3 x H x W in 0..1 and `Hint.scale`."""
@@ -213,5 +220,5 @@ def load_matcher(name: str, **options: Any) -> Matcher:
     # Building a network draws random numbers, which are the caller's.
     with torch.random.fork_rng(devices=[]):
         matcher = registry.load_offer("rebair_matchers", "matcher", name, **options)
-    matcher.name, matcher.options = name, repr(sorted(options.items())) if options else ""
+    matcher.name, matcher.load_options = name, options
     return matcher.eval().requires_grad_(False)

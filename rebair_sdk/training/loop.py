@@ -187,8 +187,12 @@ class _Run:
         }
 
     def _identity(self, began: dict[str, Any]) -> dict[str, Any]:
-        restorer, scenes = self.restorer, self.scenes
-        manifest = describe(self.addon, restorer.backbone, restorer.matcher_names)
+        restorer, scenes, matchers = (
+            self.restorer,
+            self.scenes,
+            self.restorer.network.stage_matchers,
+        )
+        manifest = describe(self.addon, restorer.backbone, matchers)
         others = [[*task.describe(), task.weight] for task in self.tasks if not task.takes_pairs]
         by_name = sum(len(scene.files) for scene in scenes) > self.config.pool_size
         if began:  # Format 1 knew them by name where it matched them live.
@@ -197,7 +201,7 @@ class _Run:
         return {
             "backbone": [*others, manifest.backbone.weights],
             "add-on": manifest.model_dump(mode="json", include={"addon", "feature_channels"}),
-            "set of matchers": [m and m.label + m.options for m in restorer.network.stage_matchers],
+            "set of matchers": [matcher and matcher.signature for matcher in matchers],
             "choice of train_matcher": "matcher" in self.trainer.trained,
             **self.config.model_dump(mode="json", exclude=_MAY_CHANGE_ON_RESUME),
             "photos by name": by_name,

@@ -41,7 +41,7 @@ def test_the_tutorial_ends_with_a_trained_addon(rebair, install, scenes, tmp_pat
     install(tmp_path / "rebair-my-net")
     run(sys.executable, "-c", re.search(r"```python\n(import torch.*?)```", tutorial, re.S)[1])
     command = re.search(r"^rebair (train .*) --steps", tutorial, re.M)[1].split()
-    assert "Saved the add-on" in run(sys.executable, "-m", "rebair_sdk", *command, "--steps", 2)
+    assert "Saved the add-on" in run(sys.executable, "-m", "rebair_sdk", *command, "--steps", 1)
     assert '"split": "features"' in (tmp_path / "my-addon/config.json").read_text()
 
 

@@ -1,11 +1,14 @@
 import json
+import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
-from helpers import PaddedNet, awaken, small_addon
-from rebair_sdk import RebairError, RebairWarning, wrap
+from helpers import PaddedNet, Shift, awaken, small_addon
+from rebair_sdk import Offer, RebairError, RebairWarning, hookimpl, load_matcher, using_plugin, wrap
 from rebair_sdk.testing import photo
 
 
@@ -103,3 +106,22 @@ def test_saving_again_keeps_what_was_added_to_the_card(model, saved):
     (saved / "README.md").write_text(card)
     wrap(model, addon=saved).save_addon(saved)
     assert (saved / "README.md").read_text() == card
+
+
+def test_other_weights_of_a_matcher_get_a_warning_and_their_path_is_not_saved(tmp_path):
+    weights = {n: (w + 0.01).contiguous() for n, w in load_matcher("coarse").state_dict().items()}
+    save_file(weights, tmp_path / "mine.safetensors")
+    own = load_matcher("coarse", weights=str(tmp_path / "mine.safetensors"))
+    wrap("tiny-edsr-x4", matchers=own).save_addon(tmp_path / "addon")
+    assert "mine" not in (tmp_path / "addon/config.json").read_text()
+    with pytest.warns(RebairWarning, match="other weights or options of the matcher coarse"):
+        wrap("tiny-edsr-x4", addon=tmp_path / "addon")
+    with warnings.catch_warnings(action="error"):
+        wrap("tiny-edsr-x4", addon=tmp_path / "addon", matchers=own)
+
+
+def test_a_matchers_options_come_back_with_its_addon(tmp_path):
+    offer = Offer("shift", "", lambda mode="direct": Shift())
+    with using_plugin(SimpleNamespace(rebair_matchers=hookimpl(lambda: [offer])), "shift"):
+        wrap("tiny-edsr-x4", matchers=load_matcher("shift", mode="other")).save_addon(tmp_path)
+        assert wrap("tiny-edsr-x4", addon=tmp_path).matchers[1].load_options == {"mode": "other"}
