@@ -7,14 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rebair_sdk.data.synthetic_views import Layers, compose, degrade_references, render
-from rebair_sdk.ops import BatchRandom, pixel_grid, to_device
-from rebair_sdk.ops.colour import to_grey, to_rgb, with_channels
+from rebair_sdk.data.reference_degradations import degrade_references
+from rebair_sdk.data.synthetic_views import Layers, compose, render
+from rebair_sdk.ops import (
+    BatchRandom,
+    pixel_grid,
+    resize,
+    round_up,
+    to_device,
+    to_grey,
+    to_rgb,
+    with_channels,
+)
 from rebair_sdk.ops.degradations import quantize
 from rebair_sdk.ops.homographies import translation
 from rebair_sdk.ops.reference_batch import CELL, ReferenceBatch
-from rebair_sdk.ops.resizing import resize
-from rebair_sdk.ops.sizes import round_up
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.refiner.aligner import STRIDE
 from rebair_sdk.training.config import TrainConfig

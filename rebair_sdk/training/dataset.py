@@ -16,10 +16,8 @@ from rebair_sdk.errors import RebairError
 from rebair_sdk.io import read_photo
 from rebair_sdk.matching.keypoints import find_keypoints, pair_up
 from rebair_sdk.matching.planes import fit_planes
-from rebair_sdk.ops.colour import to_bytes, to_rgb
+from rebair_sdk.ops import resize, scaled, size_of, to_bytes, to_rgb
 from rebair_sdk.ops.homographies import Homography, Points, translation
-from rebair_sdk.ops.resizing import resize
-from rebair_sdk.ops.sizes import scaled, size_of
 from rebair_sdk.ops.tiling import Region
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.tasks import LoadedTask
@@ -82,11 +80,8 @@ def read_scene(scene: Scene, task: LoadedTask, longest_side: int) -> LoadedScene
         if min(size) < least:
             raise RebairError(f"{path} is too small to train on: its sides need {least} pixels.")
         if scene.centres:
-            x, y = scene.centres[number]
-            left, top = (
-                int(np.clip(at - longest_side // 2, 0, max(length - longest_side, 0)))
-                for at, length in zip((x, y), size[::-1], strict=True)
-            )
+            (x, y), spare = scene.centres[number], np.maximum(np.array(size) - longest_side, 0)
+            top, left = (np.array([y, x]) - longest_side // 2).clip(0, spare).tolist()
             photo = Region(top, left, top + longest_side, left + longest_side).of(photo)
             centres.append((x - left, y - top))
         elif scene.damaged and not number:

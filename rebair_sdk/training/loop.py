@@ -1,5 +1,6 @@
 """`train`: from folders of photos to a saved add-on."""
 
+import copy
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -97,6 +98,8 @@ class _Run:
         scale = self.tasks[0].scale
         self.scenes = [scene for f in folders for scene in read_scenes(f, config.layout, scale)]
         check_one_damage(self.scenes, config.degradation)
+        if config.scales[1:] and any(scene.damaged for scene in self.scenes):
+            raise RebairError("Damaged and clean pairs have one scale: give at most that one.")
         for task in self.tasks:
             if not (task.takes_pairs and all(scene.damaged for scene in self.scenes)):
                 task.degradation.check_damages(task.scale, task.backbone.name)
@@ -125,7 +128,9 @@ class _Run:
         stack.callback(readers.shutdown, cancel_futures=True)
         pool = Pool(training, task, config, readers)
         pool.after(self.step * self.crops, lambda *n: on_progress(Progress("reading", *n)))
-        validation, own = Validation(held_out, task, config.longest_side, processes), self.restorer
+        validation = Validation(held_out, task, config.longest_side, processes)
+        own = copy.copy(self.restorer)
+        own.adaptation = None  # Its gain would be credited to the add-on.
         shipped = wrap(task.backbone, precision=own.asked_precision, tile=task.backbone.tile)
         shipped_gains = validation.gains(shipped)
         progress = replace(progress, shipped_gain=fmean(shipped_gains), scenes=words)
@@ -183,16 +188,12 @@ class _Run:
             "Data": f"{len(photos)} photos of {len(self.scenes)} scenes",
             "Degradation": "given" if self.scenes[0].damaged else self.config.degradation,
             "Steps": f"{self.step} of {self.config.steps}",
-            "Validation": progress.verdict(),
+            "Last validation": progress.verdict(),
         }
 
     def _identity(self, began: dict[str, Any]) -> dict[str, Any]:
-        restorer, scenes, matchers = (
-            self.restorer,
-            self.scenes,
-            self.restorer.network.stage_matchers,
-        )
-        manifest = describe(self.addon, restorer.backbone, matchers)
+        scenes, matchers = self.scenes, self.restorer.network.stage_matchers
+        manifest = describe(self.addon, self.restorer.backbone, matchers)
         others = [[*task.describe(), task.weight] for task in self.tasks if not task.takes_pairs]
         by_name = sum(len(scene.files) for scene in scenes) > self.config.pool_size
         if began:  # Format 1 knew them by name where it matched them live.

@@ -5,9 +5,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk import ops
-from rebair_sdk.ops.colour import to_grey
+from rebair_sdk.ops import size_of, to_grey
 from rebair_sdk.ops.reference_batch import CELL
-from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.refiner.addon import RefinerOutput
 from rebair_sdk.refiner.aligner import Alignment
 from rebair_sdk.training.batches import Batch
@@ -94,10 +93,7 @@ def alignment_loss(alignments: list[Alignment], batch: Batch) -> tuple[Tensor, T
         cells = ops.pixel_grid(size_of(truth), truth.device, CELL)
         exists = references.holds(ops.project(references.homographies, cells + truth))
         exists = exists & ops.inside(cells, size)
-        share = ops.blur(ops.blur(stages[-1] / energy))
-        share = F.pad(
-            share, (0, truth.shape[3] - share.shape[3], 0, truth.shape[2] - share.shape[2])
-        )
+        share = ops.pad_to(ops.blur(ops.blur(stages[-1] / energy)), size_of(truth))
         sure = exists * batch.is_synthetic
         known = sure.maximum(exists * (share > _EXPLAINED_SHARE) * batch.is_related)
     for flows, weights in ((early, known), (late, sure)):

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from rebair_sdk.data.scenes import Scene
 from rebair_sdk.data.synthetic_views import distortion, placing_error
+from rebair_sdk.ops import mirror_to, size_of
 from rebair_sdk.ops.homographies import Homography, map_points, resizing, translation
-from rebair_sdk.ops.padding import mirror_to
-from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.dataset import LoadedScene
 from rebair_sdk.training.tasks import LoadedTask
@@ -88,14 +87,12 @@ class Sampler:
         anchors = loaded.overlaps[own, located[0]].anchors if located else None
         target, damaged = self._target(loaded, loaded.photos[own], anchors, random)
         views = sorted(views, key=lambda view: view not in located)
-        references = [
-            self._real(loaded, own, views[n % len(views)], target, random)
-            if views
-            else ReferenceWindow(
-                "synthetic", target, distortion((self.side,) * 2, 0.1, 0.5, random)
-            )
-            for n in range(count)
-        ]
+        if views:
+            chosen = (views[n % len(views)] for n in range(count))
+            references = [self._real(loaded, own, view, target, random) for view in chosen]
+        else:
+            moves = (distortion((self.side,) * 2, 0.1, 0.5, random) for _ in range(count))
+            references = [ReferenceWindow("synthetic", target, move) for move in moves]
         for _ in range(_TRIES_FOR_ANOTHER_SCENE):
             other = self._scenes[int(random.integers(len(self._scenes)))]
             if differs := _are_unrelated(loaded.scene, other.scene):
@@ -152,7 +149,5 @@ class Sampler:
         side = round(self.side / zoom)
         spare = np.array(size_of(photo)[::-1]) - side
         corner = np.clip(centre - side / 2, -overhang, spare + overhang)
-        left, top = (
-            np.where(spare + 2 * overhang < 0, spare / 2, corner).round().astype(int).tolist()
-        )
-        return Window(photo, top, left, side)
+        corner = np.where(spare + 2 * overhang < 0, spare / 2, corner)
+        return Window(photo, round(corner[1]), round(corner[0]), side)

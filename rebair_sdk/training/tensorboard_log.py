@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from rebair_sdk.errors import missing_extra
-from rebair_sdk.ops.colour import to_bytes
+from rebair_sdk.ops import to_bytes
 from rebair_sdk.training.progress import Progress
 from rebair_sdk.utils.files import check_can_write, writing
 

@@ -10,9 +10,7 @@ from rebair_sdk.errors import RebairError
 from rebair_sdk.inference.backbone_features import BackboneFeatures
 from rebair_sdk.inference.network import Matching, Network
 from rebair_sdk.matching.matcher import PairBatch
-from rebair_sdk.ops.colour import to_rgb
-from rebair_sdk.ops.resizing import resize
-from rebair_sdk.ops.sizes import size_of
+from rebair_sdk.ops import resize, size_of, to_rgb
 from rebair_sdk.refiner.inputs import RefinerInput
 from rebair_sdk.training.batches import Batch
 from rebair_sdk.training.config import TrainConfig

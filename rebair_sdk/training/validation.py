@@ -13,11 +13,8 @@ from rebair_sdk import samples
 from rebair_sdk.data import synthetic_views
 from rebair_sdk.data.scenes import Scene, as_target
 from rebair_sdk.inference.restorer import Restorer
-from rebair_sdk.ops import BatchRandom
-from rebair_sdk.ops.colour import to_rgb, with_channels
+from rebair_sdk.ops import BatchRandom, resize, size_of, to_rgb, with_channels
 from rebair_sdk.ops.metrics import psnr
-from rebair_sdk.ops.resizing import resize
-from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.training.dataset import read_scene, split_scenes
 from rebair_sdk.training.tasks import LoadedTask
 from rebair_sdk.utils.distributed import Processes
@@ -84,9 +81,8 @@ class Validation:
             result = restorer(image, references, size[0] / image.shape[2])
             gains.append(psnr(result, target) - psnr(bare, target))
             if len(self.pictures) < _MOST_PICTURES:
-                self.pictures.append(
-                    to_rgb(torch.cat([resize(image, size), bare, result, target], 3))
-                )
+                row = resize(image, size), bare, result, target
+                self.pictures.append(to_rgb(torch.cat(row, 3)))
         return [gain for share in self._processes.gather(gains) for gain in share]
 
 

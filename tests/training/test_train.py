@@ -233,6 +233,8 @@ def test_the_damaged_half_of_a_users_pair_is_what_is_restored(scenes, tmp_path):
     assert max(image.max() for image in inputs) < 0.51
     with pytest.raises(RebairError, match="leave out the degradation"):
         train(restorer, tmp_path, tmp_path / "other", quick(degradation="noise:5"))
+    with pytest.raises(RebairError, match="have one scale"):
+        train(restorer, tmp_path, tmp_path / "other", quick(scales=[1, 2]))
     with pytest.raises(RebairError, match="at scale 4 do not make"):
         train(fresh(), tmp_path, tmp_path / "other", quick())
 
