@@ -21,8 +21,8 @@ NAMED = Path(__file__).parents[1] / "configs"
 _MOST_STEPS = 10**9
 _NEW_RATE, _FINE_TUNING_RATE = 2e-3, 3e-4
 _CPU_BATCH, _CPU_CROP, _GPU_BATCH, _GPU_CROP = 4, 96, 24, 192
-_GPU_BYTES_OF_A_CROP = 2**30
-"""Twice what the shipped add-on keeps for its backward pass, which leaves room for the rest."""
+_GPU_BYTES_OF_A_CROP = 2**29
+"""Over twice what the shipped add-on keeps for its backward pass, to leave room for the rest."""
 
 
 class Phase(Config):
