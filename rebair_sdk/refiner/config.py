@@ -123,6 +123,11 @@ class AddonConfig(Config):
         "tiny"
     ]
 
+    @property
+    def warps_features(self) -> bool:
+        """Whether any stage has the paper's alignments."""
+        return any(stage.alignment in ("post", "pre") for stage in self.stages)
+
     @model_validator(mode="before")
     @classmethod
     def _expand_preset(cls, fields: Any) -> Any:

@@ -19,7 +19,7 @@ from rebair_sdk.utils.validation import LARGEST_SCALE
 
 NAMED = Path(__file__).parents[1] / "configs"
 _MOST_STEPS = 10**9
-_NEW_RATE, _FINE_TUNING_RATE = 2e-3, 3e-4
+_NEW_RATE, _WARPED_FEATURES_RATE, _FINE_TUNING_RATE = 2e-3, 6e-4, 3e-4
 _CPU_BATCH, _CPU_CROP, _GPU_BATCH, _GPU_CROP = 4, 96, 24, 192
 _GPU_BYTES_OF_A_CROP = 2**29
 """Over twice what the shipped add-on keeps for its backward pass, to leave room for the rest."""
@@ -110,7 +110,8 @@ class TrainConfig(Config):
             batch = min(max(int(memory / each * (_GPU_CROP / crop) ** 2), 1), _GPU_BATCH)
         if began:
             batch = max(began["batch_size"] // (self.accumulate * processes.count), 1)
-        rate = _NEW_RATE if restorer.addon_name == "new" else _FINE_TUNING_RATE
+        rate = _WARPED_FEATURES_RATE if addon.config.warps_features else _NEW_RATE
+        rate = rate if restorer.addon_name == "new" else _FINE_TUNING_RATE
         return self.replace(
             batch_size=self.batch_size or batch,
             crop=self.crop or began.get("crop", crop),

@@ -34,23 +34,25 @@ def _patches(planes: Tensor) -> Tensor:
     return F.avg_pool2d(planes, 8, 4)
 
 
-def image_loss(refined: RefinerOutput, restored: Tensor, batch: Batch, kind: str) -> Tensor:
+def image_loss(
+    refined: RefinerOutput, restored: Tensor, batch: Batch, kind: str, penalizes: bool = True
+) -> Tensor:
     """`rmse` is relative to the backbone's error, so that each crop counts as it does in dB."""
     # Or it would learn to sharpen by guessing, and to credit any reference with that.
     related = batch.references.sum_by_image(batch.is_related, len(restored)) > 0
     goal = batch.target.where(related, restored)
-    # The add-on could attend to an unrelated photo and then ignore it, and `usage` would mislead.
-    unrelated = _UNRELATED_USE * (_mean(refined.usage) * (1 - batch.is_related)).sum() / len(goal)
+    if kind == "l1":
+        return (refined.image - goal).abs().mean()
     before, after = (_squared_error(x, batch.target) for x in (restored, refined.image))
     unit = (_mean(before) + _SMALLEST_ERROR).sqrt()
-    if kind == "l1":
-        return (refined.image - goal).abs().mean() + unrelated * _SMALLEST_ERROR**0.5
     *earlier, last = ((_mean(_squared_error(x, goal)) + 1e-6).sqrt() for x in refined.images)
+    fit = ((last + _EARLIER_STAGES * sum(earlier)) / unit).mean()
     harm = ((_patches(after) + 1e-5).sqrt() - (_patches(before) + 1e-5).sqrt()).relu()
     towards = _patches(to_grey(refined.image - restored) * batch.changed).relu()
     copying = towards / (_patches(batch.changed.square()) + 1e-4).sqrt()
-    total = last + _EARLIER_STAGES * sum(earlier) + _mean(_HARM * harm + _COPYING * copying)
-    return (total / unit).mean() + unrelated
+    # The add-on could attend to an unrelated photo and then ignore it, and `usage` would mislead.
+    unrelated = _UNRELATED_USE * (_mean(refined.usage) * (1 - batch.is_related)).sum() / len(goal)
+    return fit + penalizes * ((_mean(_HARM * harm + _COPYING * copying) / unit).mean() + unrelated)
 
 
 def alignment_loss(alignments: list[Alignment], batch: Batch) -> tuple[Tensor, Tensor, Tensor]:

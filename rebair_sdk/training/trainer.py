@@ -87,7 +87,9 @@ class Trainer:
         pairs = PairBatch(restored, batch.references, restored, enlarged, scale)
         matching = Matching(network.stage_matchers, pairs, cut=True)
         refined = network.addon(inputs, matching, network.precision, stages)
-        loss = image_loss(refined, restored, batch, self._config.loss)
+        # Warped features pay off late. By then penalties would have shut the attention for good.
+        penalizes = not network.addon.config.warps_features
+        loss = image_loss(refined, restored, batch, self._config.loss, penalizes)
         if not refined.alignments:
             return loss
         of_references, flow, known = alignment_loss(refined.alignments, batch)

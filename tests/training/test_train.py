@@ -326,3 +326,13 @@ def test_a_run_that_diverges_is_stopped_with_its_weights_intact(scenes, tmp_path
     with pytest.raises(RebairError, match="diverged"):
         train(restorer, scenes, tmp_path, quick(steps=2))
     assert all(weight.isfinite().all() for weight in restorer.parameters())
+
+
+def test_stages_that_warp_features_get_a_lower_rate_and_no_penalties(scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr("rebair_sdk.training.losses._UNRELATED_USE", 1000)
+    config = quick(steps=1, unrelated_share=1, batch_size=2)
+    pre, pixels = (
+        train(fresh(kind), scenes, tmp_path / kind, config) for kind in ("pre", "pixels")
+    )
+    assert (pre.learning_rate, pixels.learning_rate) == (6e-4, 2e-3)
+    assert pre.loss < 2 < pixels.loss
