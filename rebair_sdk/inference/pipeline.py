@@ -12,6 +12,7 @@ from torch import Tensor
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.backbones.spec import Encoding
 from rebair_sdk.inference.backbone_features import BackboneFeatures
+from rebair_sdk.inference.coverage import USAGE_CELL, add_coverage
 from rebair_sdk.inference.network import Network
 from rebair_sdk.inference.network_runner import RunNetwork
 from rebair_sdk.matching.localization import Localization, locate
@@ -40,8 +41,6 @@ PART_SIDE = 448
 """A larger one has smaller tiles: each needs fewer references, and a CPU reuses their memory."""
 TILE_FEATHER = 6
 """Neighbouring tiles fade into each other over this many pixels each side of their join."""
-USAGE_CELL = 4
-"""Usage maps have one value for this many pixels each way, to stay small for many references."""
 
 _PIXELS_AT_ONCE = {"parts": 1_000_000, "images": 3_600_000, "cuda": 12_000_000}
 """Of tiles, counted once for each reference: it bounds the memory. The first two are a CPU's."""
@@ -57,6 +56,8 @@ class PipelineOutput(NamedTuple):
     """R x H/4 x W/4 in 0..255, on the CPU. It is kept for single images, if asked for."""
     located: frozenset[int] = frozenset()
     """The references whose place in that image was found."""
+    coverage: Tensor | None = None
+    """N x 1 x H/4 x W/4 in 0..1: where any reference that is in use reaches."""
 
 
 def unrefined(restored: Tensor, references: int) -> PipelineOutput:
@@ -145,6 +146,7 @@ class Pipeline(NamedTuple):
         placed, localizations = self.place(restored, ordered, side)
         output = restored.clone(memory_format=torch.contiguous_format)
         usage, done = unrefined(restored, len(photos[0]) * keeps_usage).usage, 0
+        coverage = restored.new_zeros(len(restored), 1, *usage.shape[1:])
         for chunk in _chunks(placed, self._pixels_at_once() * (side / first_side) ** 2):
             report_progress("references", done, len(placed))
             done += len(chunk)
@@ -161,6 +163,7 @@ class Pipeline(NamedTuple):
             changes = strength * with_channels(refined - inputs[0], restored.shape[1])
             for index, one in enumerate(chunk):
                 add_blended(output[one.image, None], changes[index, None], one.tile, TILE_FEATHER)
+            add_coverage(coverage, shares.detach(), inputs[-1], [(p.image, p.tile) for p in chunk])
             if keeps_usage:
                 _add_usage(usage, shares.detach(), chunk, orders[0])
         located = (
@@ -168,7 +171,7 @@ class Pipeline(NamedTuple):
             for n, localization in zip(orders[0], localizations[0], strict=True)
             if localization.is_located
         )
-        return PipelineOutput(restored, output, usage, frozenset(located))
+        return PipelineOutput(restored, output, usage, frozenset(located), coverage)
 
     def _run_backbone(self, side: int) -> tuple[Tensor, Encoding | None]:
         """With the features, if the add-on needs those of the whole images."""

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rebair_sdk.inference.comparison import comparison_picture
-from rebair_sdk.inference.pipeline import USAGE_CELL, PipelineOutput
+from rebair_sdk.inference.coverage import USAGE_CELL
+from rebair_sdk.inference.pipeline import PipelineOutput
 from rebair_sdk.io import Picture, write_picture
 from rebair_sdk.io.normalization import Normalized
 from rebair_sdk.ops.resizing import downsample_bicubic, resize
@@ -41,7 +42,7 @@ class ReferenceUse:
 def _summarise_use(names: Sequence[str], outcome: PipelineOutput) -> Iterator[ReferenceUse]:
     if not names:
         return
-    restored, image, usage, located = outcome
+    restored, image, usage, located, _ = outcome
     strips = zip(*(picture.split(64 * USAGE_CELL, 2) for picture in (image, restored)), strict=True)
     change = torch.cat(
         [downsample_bicubic((a - b).abs().mean(1, True), USAGE_CELL) for a, b in strips], 2
