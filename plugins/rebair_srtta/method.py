@@ -18,7 +18,8 @@ from rebair_srtta.preservation import free_weights
 from rebair_srtta.student import fast_copy
 from rebair_srtta.trial import run_trial
 
-_TRIAL_SIDE, _VALUES_AT_ONCE = 32, 6e7
+_TRIAL_SIDE = 32
+_VALUES_AT_ONCE, _VALUES_AT_ONCE_ON_CUDA = 6e7, 5e8
 
 
 class Observation(NamedTuple):
@@ -53,7 +54,8 @@ class Method(ABC):
         self.trial_image = at_least(middle(photos[0], _TRIAL_SIDE), _TRIAL_SIDE)
         self.names, cost = run_trial(backbone, self.output, self.trial_image)
         self.budget = config.budget(cost)
-        self.crops_at_once = max(int(_VALUES_AT_ONCE / (cost * self.budget.crop**2)), 1)
+        values = _VALUES_AT_ONCE_ON_CUDA if backbone.device.type == "cuda" else _VALUES_AT_ONCE
+        self.crops_at_once = max(int(values / (cost * self.budget.crop**2)), 1)
 
     @cached_property
     def step_sizes(self) -> dict[str, Tensor]:
