@@ -16,7 +16,7 @@ _ALPHABET = " " + string.ascii_letters + string.digits * 5
 _FONT_SIZE, _CELL_WIDTH, _CELL_HEIGHT = 48, 36, 72
 _LINES, _WORDS, _WORD_LENGTH = 8, 4, 9
 """A page repeats after this many."""
-_HEIGHTS, _WATERMARK_HEIGHTS = (8, 34), (20, 90)
+_HEIGHTS, _WATERMARK_HEIGHTS = (8, 42), (14, 90)
 _SHARES_CHANGED = (0, 0.15, 0.15, 0.4, 1)
 
 
@@ -67,17 +67,21 @@ def _typeset(size: Size, heights: tuple[int, int], random: BatchRandom) -> Tenso
 
 def with_writing(images: Tensor, random: BatchRandom) -> tuple[Tensor, Tensor]:
     """Two versions. Some characters and words differ, and a few are redacted in the first."""
-    first, second, paper, redacted = _typeset(size_of(images), _HEIGHTS, random).split(1, 1)
+    size = size_of(images)
+    first, second, paper, redacted = _typeset(size, _HEIGHTS, random).split(1, 1)
     dark, light = random.uniform(0, 0.35, 3), random.uniform(0.63, 1, 3)
     is_negative = random.uniform() < 0.4
     ink, images = light.where(is_negative, dark), images.lerp(dark.where(is_negative, light), paper)
     written = images.lerp(ink, first)
-    hidden = blur(blur(F.avg_pool2d(written, 2, ceil_mode=True), WIDE), WIDE)
-    hidden = F.interpolate(hidden, size_of(images), mode="bilinear")
+    soft = blur(F.avg_pool2d(written, 2, ceil_mode=True), WIDE)
+    hidden = F.interpolate(soft.lerp(blur(soft, WIDE), random.uniform()), size, mode="bilinear")
+    squares = F.interpolate(F.avg_pool2d(written, 8, ceil_mode=True), size)
+    hidden = hidden.where(random.uniform() < 0.75, squares)
     return written.lerp(hidden, redacted), images.lerp(ink, second)
 
 
 def with_watermark(images: Tensor, random: BatchRandom) -> Tensor:
-    """Large, white and translucent."""
+    """Large and translucent, and mostly white."""
     ink = _typeset(size_of(images), _WATERMARK_HEIGHTS, random)[:, :1]
-    return images.lerp(torch.ones_like(images), ink * random.uniform(0.1, 0.55))
+    shade = (random.uniform() < 0.8).to(images).expand_as(images)
+    return images.lerp(shade, ink * random.uniform(0.08, 0.6))

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from rebair_sdk.data.degradations import Degradation
+from rebair_sdk.data.lettering import with_watermark
 from rebair_sdk.ops import BatchRandom, size_of, to_grey
 
 _FAULTS = Degradation(
@@ -12,8 +13,9 @@ _FAULTS = Degradation(
 
 
 def degrade_references(references: Tensor, others: Tensor, random: BatchRandom) -> Tensor:
-    """Now and then: parts of `others` in front, other light, no colour, blur, noise and JPEG."""
+    """At times: `others` in front, a watermark, other light, no colour, blur, noise and JPEG."""
     references = random.sometimes(0.25, _occluded, references, others)
+    references = random.sometimes(0.05, with_watermark, references)
     references = random.sometimes(0.45, _relit, references)
     references = random.sometimes(0.02, lambda x, _: to_grey(x).expand_as(x), references)
     return _FAULTS(references, 1, random, exact=False)

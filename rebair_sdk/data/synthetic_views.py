@@ -46,20 +46,27 @@ class Layers(NamedTuple):
 def compose(
     photos: Tensor, others: Tensor, editable: NDArray[np.bool_], random: BatchRandom
 ) -> tuple[Tensor, Layers]:
-    """The targets, and their layers. Only those that are `editable` get writing or a front."""
+    """The targets, and their layers. Only those that are `editable` get changes or a front."""
 
     def write(both: Tensor, random: BatchRandom) -> Tensor:
-        first, second = with_writing(both[:, :3], random)
-        return torch.cat([first, random.sometimes(0.3, with_watermark, second)], 1)
+        return torch.cat(with_writing(both[:, :3], random), 1)
 
     def outline(opacity: Tensor, random: BatchRandom) -> Tensor:
         coarse, fine = (random.smooth(size_of(opacity), spacing) for spacing in (64, 16))
         return 90 * (coarse + fine * random.uniform(0, 0.6) - random.uniform())
 
     own, back = random.sometimes(0.28 * editable, write, photos.repeat(1, 2, 1, 1)).chunk(2, 1)
+    back = random.sometimes(0.2 * editable, with_watermark, back)
+    back = random.sometimes(0.15 * editable, _with_small_changes, back)
     opacity = random.sometimes(0.5 * editable, outline, torch.full_like(photos[:, :1], -30))
     layers = Layers(back, others, opacity)
     return layers.over(own), layers
+
+
+def _with_small_changes(images: Tensor, random: BatchRandom) -> Tensor:
+    """Spots of an eye's size show what lies beside them."""
+    spots = 12 * (random.smooth(size_of(images), 16) - random.uniform(1.2, 2))
+    return images.lerp(images.roll((-13, 9), (2, 3)), spots.sigmoid())
 
 
 def distortion(size: Size, amount: float, shift: float, random: np.random.Generator) -> Homography:

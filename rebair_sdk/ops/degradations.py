@@ -15,10 +15,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rebair_sdk.ops.colour import to_grey, to_rgb
-from rebair_sdk.ops.filters import WIDE, blur
-from rebair_sdk.ops.padding import pad_to
+from rebair_sdk.ops.filters import WIDE, blur, convolve_each
 from rebair_sdk.ops.randomness import BatchRandom, to_device
-from rebair_sdk.ops.sizes import round_up, size_of
+from rebair_sdk.ops.sizes import Size, size_of
 from rebair_sdk.utils.devices import computing_in
 
 Floats = NDArray[np.float64]
@@ -27,7 +26,6 @@ BLUR_SHAPES = ("gaussian", "disc", "motion")
 COLOUR_AXES = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
 """Orthonormal rows: grey, and two directions of colour."""
 
-_FAST_FFT_MULTIPLE = 16
 _TO_YCBCR = np.array(
     [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]]
 )
@@ -92,14 +90,9 @@ def blur_kernel(
 
 def convolve(images: Tensor, kernels: Sequence[Floats]) -> Tensor:
     """With a square kernel of odd size for each. Edges are reflected."""
-    reach, (height, width) = max(map(len, kernels)) // 2, size_of(images)
+    reach = max(map(len, kernels)) // 2
     weights = np.stack([np.pad(kernel, reach - len(kernel) // 2) for kernel in kernels])
-    padded = pad_to(images, (height + reach, width + reach)).flip(2, 3)
-    padded = pad_to(padded, (height + 2 * reach, width + 2 * reach)).flip(2, 3)
-    size = round_up(size_of(padded), _FAST_FFT_MULTIPLE)
-    response = torch.fft.rfft2(to_device(weights[:, None], images.device), size)
-    blurred = torch.fft.irfft2(torch.fft.rfft2(padded, size).mul_(response), size)
-    return blurred[..., 2 * reach :, 2 * reach :][..., :height, :width]
+    return convolve_each(images, to_device(weights[:, None], images.device))
 
 
 def sharpen(images: Tensor, amounts: Floats) -> Tensor:
@@ -119,16 +112,38 @@ def camera_noise(images: Tensor, sigmas: Floats, random: BatchRandom) -> Tensor:
 
     `sigmas` are the deviations of its luma at mid grey. Its other traits are drawn.
     """
-    fine, coarse = random.normal(6, *size_of(images)).chunk(2, 1)
-    grain = fine.lerp(blur(fine), random.uniform(0.5, 1))
-    blotches = blur(coarse, WIDE)
-    grain, blotches = (x / to_grey(x).square().mean((2, 3), True).sqrt() for x in (grain, blotches))
-    noise = to_grey(grain)
-    if images.shape[1] == 3:
-        colours = (random.uniform(0, 0.7) * (x - to_grey(x)) for x in (grain, blotches))
-        noise = sum(colours, noise)
-    level = (2 * images.clamp(min=0.05)) ** random.uniform(-0.3, 0.5)
+    size, channels = size_of(images), images.shape[1]
+    luma = _smeared(1, size, (0.35, 1.3), (1.5, 4), 0.35, random)
+    # A camera's own denoiser leaves sparse specks, and spares the noise beside edges.
+    luma = luma - luma.tanh() * random.uniform(-1, 0.8).clamp(min=0)
+    noise = luma / luma.square().mean((2, 3), True).sqrt()
+    if channels == 3:
+        chroma = _smeared(2, size, (0.6, 3), (3, 8), 0.7, random)
+        chroma = chroma * random.uniform(0.1, 1) * random.uniform(0.6, 1.4, 2)
+        noise = noise + mix_channels(np.linalg.inv(_TO_YCBCR)[:, 1:], chroma)
+    grey, soft = to_grey(images), blur(images, WIDE)
+    edges = blur((grey - to_grey(soft)).abs(), WIDE).mul_(30).tanh_()
+    brightness = to_grey(soft).lerp(soft, random.uniform()).clamp(min=0.06)
+    level = (2 * brightness) ** random.uniform(-0.6, 0.4)
+    level = level * (1 + edges * random.uniform(-0.6, 0.6).clamp(min=0))
     return images.addcmul(noise, level * _per_image(sigmas, images))
+
+
+def _smeared(
+    channels: int,
+    size: Size,
+    grain: tuple[float, float],
+    blotches: tuple[float, float],
+    most_blotchy: float,
+    random: BatchRandom,
+) -> Tensor:
+    """Noise of unit deviation: a mix of two Gaussian blurs, with widths from those ranges."""
+    down, across = (torch.fft.fftfreq(n, device=random.device) for n in size)
+    falloff = -2 * math.pi**2 * (down[:, None].square() + across.square())
+    powers = [(2 * falloff * random.uniform(*widths) ** 2).exp() for widths in (grain, blotches)]
+    fine, coarse = (power / power.mean((2, 3), True) for power in powers)
+    power = fine.lerp(coarse, most_blotchy * random.uniform() ** 2)[..., : size[1] // 2 + 1]
+    return torch.fft.irfft2(torch.fft.rfft2(random.normal(channels, *size)) * power.sqrt(), size)
 
 
 def impulse_noise(images: Tensor, shares: Floats, random: BatchRandom) -> Tensor:

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rebair_sdk.ops.padding import pad_to
 from rebair_sdk.ops.resizing import cubic
+from rebair_sdk.ops.sizes import round_up, size_of
 
 Taps = tuple[float, ...]
 
@@ -14,6 +16,7 @@ NARROW: Taps = (1 / 4, 2 / 4, 1 / 4)
 WIDE: Taps = (1 / 64, 6 / 64, 15 / 64, 20 / 64, 15 / 64, 6 / 64, 1 / 64)
 """Binomial filters, with standard deviations of 0.7 and 1.2 pixels."""
 
+_FAST_FFT_MULTIPLE = 16
 _LARGE = 500_000
 """From this many values up, four sums of neighbours beat the one call that convolves."""
 
@@ -52,6 +55,16 @@ def blur(planes: Tensor, taps: Taps = NARROW, stride: int = 1) -> Tensor:
     with torch.autocast(planes.device.type, enabled=False):
         blurred = F.conv2d(padded.flatten(0, 1)[None], kernel, stride=stride, groups=len(kernel))
     return blurred.reshape(count, channels, height // stride, width // stride)
+
+
+def convolve_each(images: Tensor, kernels: Tensor) -> Tensor:
+    """With N x 1 x K x K kernels of any odd size. Here the border is reflected."""
+    reach, (height, width) = kernels.shape[3] // 2, size_of(images)
+    padded = pad_to(images, (height + reach, width + reach)).flip(2, 3)
+    padded = pad_to(padded, (height + 2 * reach, width + 2 * reach)).flip(2, 3)
+    size = round_up(size_of(padded), _FAST_FFT_MULTIPLE)
+    spectrum = torch.fft.rfft2(padded, size).mul_(torch.fft.rfft2(kernels, size))
+    return torch.fft.irfft2(spectrum, size)[..., 2 * reach :, 2 * reach :][..., :height, :width]
 
 
 def downsample(planes: Tensor, factor: int) -> Tensor:

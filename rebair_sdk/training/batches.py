@@ -11,7 +11,9 @@ from rebair_sdk.data.reference_degradations import degrade_references
 from rebair_sdk.data.synthetic_views import Layers, compose, render
 from rebair_sdk.ops import (
     BatchRandom,
+    blur,
     pixel_grid,
+    project,
     resize,
     round_up,
     to_device,
@@ -28,6 +30,10 @@ from rebair_sdk.training.config import TrainConfig
 from rebair_sdk.training.dataset import LoadedScene
 from rebair_sdk.training.sampling import Sampler, Window
 from rebair_sdk.training.tasks import LoadedTask
+
+_MADE = ("synthetic", "copy")
+"""The references whose true flow is known."""
+_SPOILED_COPIES, _SOFT_SHARE = 0.4, 0.12
 
 
 class Batch(NamedTuple):
@@ -75,8 +81,10 @@ def make_batch(
     views = _cut([reference.window for reference in references], side, flips)
     flip = _flip_matrix(side, flips)
     homographies = flip @ np.array([r.homography for r in references]) @ np.linalg.inv(flip)
-    editable = [spoils and not e.damaged and e.references[0].kind == "synthetic" for e in examples]
-    target, layers = compose(photos, others, np.array(editable), random)
+    is_clean = np.array([spoils and not example.damaged for example in examples])
+    is_made = [example.references[0].kind in _MADE for example in examples]
+    target, layers = compose(photos, others, is_clean & is_made, random)
+    as_referenced = layers.over(layers.back)
 
     height, width = round_up(crop.size, STRIDE)
     cells = pixel_grid((height // CELL, width // CELL), device, CELL) + sampler.margin
@@ -85,11 +93,17 @@ def make_batch(
         rows, of = to_device([made, owners[made]], device)
         own = Layers(*(layer[of] for layer in layers))
         views[rows], flow[rows] = render(own, homographies[made], cells, each[made])
+    if len(copied := np.flatnonzero(kinds == "copy")):
+        rows, of = to_device([copied, owners[copied]], device)
+        back = to_device(np.linalg.inv(homographies[copied]), device)
+        views[rows], flow[rows] = as_referenced[of], project(back, cells) - cells
     owned = to_device(owners, device)
-    if spoils:
-        views = degrade_references(views, others[owned], each)
+    odds = spoils * np.where(kinds == "copy", _SPOILED_COPIES, 1)
+    views = each.sometimes(odds, degrade_references, views, others[owned])
 
-    changed = to_grey(crop.of(layers.over(layers.back) - target))
+    changed = to_grey(crop.of(as_referenced - target))
+    # A photo that is a little softer than its references is not damaged.
+    target = random.sometimes(_SOFT_SHARE * is_clean, _softened, target)
     target = quantize(with_channels(crop.of(target), channels))
     image = task.degradation(target, task.scale, random, exact=False)
     if given := {number: e.damaged for number, e in enumerate(examples) if e.damaged}:
@@ -101,9 +115,13 @@ def make_batch(
         views.new_full((len(views), 2), side),
         owned,
     )
-    flags = np.array([kinds == "synthetic", kinds != "unrelated"], float)
+    flags = np.array([np.isin(kinds, _MADE), kinds != "unrelated"], float)
     is_synthetic, is_related = to_device(flags, device)[..., None, None, None]
     return Batch(task, image, to_rgb(target), changed, batch, is_synthetic, is_related, flow)
+
+
+def _softened(images: Tensor, random: BatchRandom) -> Tensor:
+    return images.lerp(blur(images), random.uniform(0.2, 1))
 
 
 def _cut(windows: Sequence[Window], side: int, flips: np.ndarray) -> Tensor:

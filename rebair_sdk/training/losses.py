@@ -12,10 +12,10 @@ from rebair_sdk.refiner.aligner import Alignment
 from rebair_sdk.training.batches import Batch
 
 # The weights of the terms, against 1 for the result's error.
-_EARLIER_STAGES, _HARM, _COPYING, _UNRELATED_USE = 0.4, 1, 14, 0.02
+_EARLIER_STAGES, _HARM, _COPYING, _UNRELATED_USE = 0.4, 1.5, 14, 0.02
 _TEXTURE_OF_ROUNDS, _TEXTURE_OF_STAGES, _FLOW = 0.06, 0.25, 0.05
 _LUMA_SHARE = 0.55
-_SMALLEST_ERROR, _SMALLEST_TEXTURE = 5e-5, 2e-3
+_SMALLEST_ERROR, _SMALLEST_TEXTURE = 2e-5, 2e-3
 """They keep blank crops from counting for more than the others."""
 _EXPLAINED_SHARE = 0.3
 """Of the target's texture: a flow that explains this much stands in for the true one."""

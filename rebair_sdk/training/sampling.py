@@ -21,6 +21,8 @@ _REFERENCE_COUNTS = (1, 3, 1, 2, 1, 5, 1, 2)
 """Examples take them in turn, so that batches come in few shapes."""
 _ODDS_OF_A_SCENE, _SYNTHETIC_SHARES = (0.15, 0.5, 1), (0.7, 0.2, 0.2)
 """For a photo with no view that overlaps it, with fewer than are wanted, and with enough."""
+_COPY_SHARE, _LOOK_ALIKE_SHARE = 0.15, 0.12
+"""Of the examples without a real view."""
 _TRIES_FOR_ANOTHER_SCENE = 20
 
 
@@ -40,7 +42,8 @@ class Window(NamedTuple):
 
 
 class ReferenceWindow(NamedTuple):
-    kind: Literal["real", "synthetic", "unrelated"]
+    kind: Literal["real", "synthetic", "copy", "unrelated"]
+    """A copy is the target itself, but for what was edited: a user's original."""
     window: Window
     homography: Homography
     """From the target's window to this one, both resized."""
@@ -91,8 +94,7 @@ class Sampler:
             chosen = (views[n % len(views)] for n in range(count))
             references = [self._real(loaded, own, view, target, random) for view in chosen]
         else:
-            moves = (distortion((self.side,) * 2, 0.1, 0.5, random) for _ in range(count))
-            references = [ReferenceWindow("synthetic", target, move) for move in moves]
+            references = self._from_one_photo(target, count, random)
         for _ in range(_TRIES_FOR_ANOTHER_SCENE):
             other = self._scenes[int(random.integers(len(self._scenes)))]
             if differs := _are_unrelated(loaded.scene, other.scene):
@@ -102,6 +104,21 @@ class Sampler:
         if differs and random.random() < config.unrelated_share:
             references[-1] = ReferenceWindow("unrelated", window, np.eye(3))
         return Example(target, damaged, window, references)
+
+    def _from_one_photo(
+        self, target: Window, count: int, random: Generator
+    ) -> list[ReferenceWindow]:
+        size, draw = (self.side,) * 2, random.random() if self._config.spoil_references else 1
+        if draw < _LOOK_ALIKE_SHARE:
+            # The same textures and patterns, but not the same place: like a similar scene.
+            centres = random.random((count, 2)) * size_of(target.photo)[::-1]
+            windows = (self._window(target.photo, c, self.side / target.side) for c in centres)
+            return [ReferenceWindow("real", window, np.eye(3)) for window in windows]
+        moves = (distortion(size, 0.1, 0.5, random) for _ in range(count))
+        references = [ReferenceWindow("synthetic", target, move) for move in moves]
+        if draw < _LOOK_ALIKE_SHARE + _COPY_SHARE:
+            references[0] = ReferenceWindow("copy", target, distortion(size, 0.01, 2, random))
+        return references
 
     def _target(
         self, loaded: LoadedScene, photo: Tensor, anchors: np.ndarray | None, random: Generator

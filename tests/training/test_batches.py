@@ -76,9 +76,13 @@ def test_real_views_are_placed_through_every_zoom_and_flip(views):
 
 def test_the_true_flow_lays_a_synthetic_view_over_its_target(loose):
     batches = list(map(batch_maker(loose, unrelated_share=0), range(8)))
+    known = torch.cat([batch.is_synthetic.flatten() > 0 for batch in batches])
     with_flow = torch.cat([likeness(b, points_of(b)) for b in batches])
     without = torch.cat([likeness(b, points_of(b, 0 * b.flow)) for b in batches])
-    assert with_flow.median() > 0.85 > 0.5 > without.median()
+    assert with_flow[known].median() > 0.85 > 0.5 > without[known].median()
+    # Some are the original itself, and some only look alike.
+    assert with_flow.max() > 0.999
+    assert with_flow[~known].median() < 0.2
 
 
 def test_a_crop_is_the_same_however_its_step_is_divided(scenes):
@@ -176,7 +180,8 @@ def test_some_writing_differs_and_the_rest_is_the_same():
     written, differs = ((first - other).abs().amax(1) > 0.1 for other in (images, second))
     assert 0.03 < differs.sum() / written.sum() < 0.4
     marked = with_watermark(images, random) - images
-    assert marked.min() == 0 < 0.1 < marked.max() < 0.3
+    assert marked.median() == 0
+    assert -0.31 < marked.min() < -0.1 < 0.1 < marked.max() < 0.31
 
 
 def test_harm_and_copying_cost_more_than_their_error(loose):
