@@ -46,6 +46,17 @@ class Row(NamedTuple):
 
 
 ROWS = {
+    "default-x4": Row("blind"),
+    "default-x2": Row("blind", scale=2),
+    "default-x4-jpeg75": Row("blind", Degradation("bicubic,jpeg:75")),
+    "default-real-world": Row("blind", Degradation("real-world")),
+    "default-blur": Row("blind", Degradation("blur:2"), 1),
+    "default-shake": Row("blind", Shake(), 1),
+    "default-noise25": Row("blind", Degradation("noise:25"), 1),
+    "default-camera": Row("blind", Degradation("camera:8,jpeg:92"), 1),
+    "default-jpeg10": Row("blind", Degradation("jpeg:10"), 1),
+    "default-jpeg92": Row("blind", Degradation("jpeg:92"), 1),
+    "default-real-zoom": Row("blind", scale=1, scenes=REAL_ZOOM),
     "x4": Row("tiny-edsr-x4"),
     "x4-dctlsa": Row(DCTLSA),
     "x4-craft": Row(WEIGHTS / "CRAFT_x4_ntire24_team34.pth"),

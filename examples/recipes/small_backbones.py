@@ -25,7 +25,7 @@ from rebair_sdk.data import Degradation
 from rebair_sdk.ops import to_rgb, with_channels
 from rebair_sdk.plugin import make_optimizers, set_rate
 from rebair_sdk.training.schedule import rate_at
-from rebair_unet.network import TinyUnet
+from rebair_unet.tiny import TinyUnet
 
 GREY_SHARE, COLLAPSED_SHARE = 0.3, 0.85
 

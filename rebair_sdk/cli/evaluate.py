@@ -20,7 +20,7 @@ _DIGITS = {"psnr": 2, "ssim": 4, "lpips": 4}
 
 def evaluate(
     data: Annotated[Path, Argument(help="A folder for each scene, or a published data set.")],
-    backbone: options.Backbone = options.DEFAULT_BACKBONE,
+    backbone: options.Backbone = None,
     addon: options.Addon = "auto",
     matchers: options.Matchers = None,
     quality: options.Quality = "best",
@@ -53,6 +53,8 @@ def evaluate(
             precision=precision,
             device=device,
         )
+        if processes.is_main and not as_json:
+            say(f"Backbone: {restorer.backbone.name}")
         with progress_bar(processes.is_main) as bar:
             task = bar.add_task("Scoring", total=None)
             report = rebair_sdk.evaluate(

@@ -13,10 +13,13 @@ from rebair_sdk.errors import RebairError
 if TYPE_CHECKING:
     from rebair_sdk import Adaptation, AddonConfig, Restorer
 
-DEFAULT_BACKBONE = "tiny-edsr-x4"
+DEFAULT_BACKBONE = "blind"
 
 BACKBONE_HELP = "A checkpoint, a URL, hf://org/repo/file, or a name from `rebair plugins`."
-Backbone = Annotated[str, Option(help=BACKBONE_HELP)]
+Backbone = Annotated[
+    str | None,
+    Option(help=f"{BACKBONE_HELP} By default {DEFAULT_BACKBONE}, or an add-on's own shipped one."),
+]
 Addon = Annotated[str, Option(help="A saved add-on's folder, auto (the shipped one) or none.")]
 Matchers = Annotated[
     list[str] | None, Option("--matcher", help="Replaces the matcher of its role; may be repeated.")
@@ -51,19 +54,31 @@ LAYOUT_HELP = "auto, scenes, pairs, cufed5, cufed5-single, cufed, wr-sr, lmr, lm
 
 
 def wrapped(
-    backbone: str,
+    backbone: str | None,
     addon: str | AddonConfig,
     matchers: list[str] | None,
     settings: list[str] | None,
     **options: Any,
 ) -> Restorer:
     return rebair_sdk.wrap(
-        backbone,
+        backbone or _default_backbone(addon),
         addon=None if addon == "none" else addon,
         matchers=matchers,
         settings=dict(map(_setting, settings or ())),
         **options,
     )
+
+
+def _default_backbone(addon: str | AddonConfig) -> str:
+    """A saved add-on is made for one backbone."""
+    from rebair_sdk.inference.addon_files import read_manifest
+    from rebair_sdk.registry import find_offer
+    from rebair_sdk.utils.files import as_path
+
+    if not isinstance(addon, str) or addon in ("auto", "none"):
+        return DEFAULT_BACKBONE
+    name = read_manifest(as_path(addon)).backbone.name
+    return name if find_offer("rebair_backbones", name) else DEFAULT_BACKBONE
 
 
 def adaptation(name: str | None, settings: list[str] | None) -> Adaptation | None:

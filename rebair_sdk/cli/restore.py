@@ -18,17 +18,15 @@ def restore(
         list[Path] | None,
         Option("--ref", help="A sharp photo of the same scene, or a folder; may be repeated."),
     ] = None,
-    backbone: Annotated[
-        str | None,
-        Option(
-            help=f"{options.BACKBONE_HELP} By default tiny-real-x4, or tiny-denoise at scale 1."
-        ),
-    ] = None,
+    backbone: options.Backbone = None,
     addon: options.Addon = "auto",
     matchers: options.Matchers = None,
     quality: options.Quality = "best",
     scale: Annotated[float | None, Option(help="The enlargement, if not the backbone's.")] = None,
     strength: Annotated[float, Option(min=0, max=2, help="Multiplies what references add.")] = 1,
+    mask: Annotated[
+        Path | None, Option(help="A picture that is white where references must stay out.")
+    ] = None,
     adapt: options.Adapt = None,
     adapt_settings: options.AdaptSettings = None,
     save_state: Annotated[
@@ -52,21 +50,23 @@ def restore(
     from rebair_sdk.cli.outputs import check_outputs, check_state_file, find_sources, plan_outputs
     from rebair_sdk.cli.restore_run import Run, read_references
     from rebair_sdk.cli.stamps import Stamps
-    from rebair_sdk.io import expand_folder
+    from rebair_sdk.io import expand_folder, read_picture
     from rebair_sdk.utils.files import as_path
 
     named = [as_path(path) for path in refs or ()]
     reference_files = [f for path in named for f in expand_folder(path, recursive, as_path(output))]
     with rebair_sdk.join_processes(device) as processes:
         jobs = plan_outputs(inputs, find_sources(inputs, recursive, output), output, compare)
-        check_outputs(jobs, reference_files, overwrite=True)
+        masks = [as_path(mask)] if mask else []
+        check_outputs(jobs, reference_files + masks, overwrite=True)
+        marks = read_picture(mask, with_exif=False) if mask else None
         if save_state:
             if not adapt or processes.count > 1:
                 raise RebairError("--save-state needs --adapt, and a single process.")
             weights = [as_path(backbone or ""), *as_path(addon).glob("*.safetensors")]
             check_state_file(as_path(save_state), weights, overwrite)
         restorer = options.wrapped(
-            backbone or _default_backbone(addon, adapt, scale),
+            backbone,
             addon,
             matchers,
             settings,
@@ -91,14 +91,26 @@ def restore(
             adapt,
             sorted(adapt_settings or ()),
             keep_private,
+            bool(mask),
         )
-        stamps = Stamps(restorer, choices, files, [job.source for job in jobs])
+        stamps = Stamps(restorer, choices, files + masks, [job.source for job in jobs])
         replays = bool(save_state or (adaptation and adaptation.carries_over))
         bar = progress_bar(shown=processes.count == 1)
         run = Run(
-            restorer, references, scale, strength, stamps, overwrite, keep_private, replays, bar
+            restorer,
+            references,
+            scale,
+            strength,
+            marks,
+            stamps,
+            overwrite,
+            keep_private,
+            replays,
+            bar,
         )
         run.check_earlier_results(jobs)
+        if processes.is_main:
+            say(f"Backbone: {restorer.backbone.name}")
         # Nobody writes until all have checked that the outputs are free.
         processes.wait()
         # torchrun ends all processes when one fails, so none reports a failure before the end.
@@ -112,12 +124,3 @@ def restore(
         complain(f"{succeeded.count(False)} of {len(jobs)} photos were not restored.")
     if not (all(succeeded) and complete):
         raise Exit(1)
-
-
-def _default_backbone(addon: str, adapt: str | None, scale: float | None) -> str:
-    if addon not in ("auto", "none"):
-        return options.DEFAULT_BACKBONE  # That of `rebair train`.
-    if scale is not None and scale <= 1:
-        return "tiny-denoise"
-    # People's photos are rarely clean, which an adaptation sees to by itself.
-    return options.DEFAULT_BACKBONE if adapt else "tiny-real-x4"

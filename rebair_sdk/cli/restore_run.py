@@ -12,8 +12,7 @@ from rebair_sdk.cli.stamps import Stamps
 from rebair_sdk.cli.terminal import complain, say
 from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.inference.restorer import Restorer
-from rebair_sdk.inference.result import Result
-from rebair_sdk.io import check_writable, read_picture
+from rebair_sdk.io import Picture, check_writable, read_picture
 from rebair_sdk.io.saved import check_whole
 from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.ops.tiling import ON_TILE
@@ -46,6 +45,7 @@ class Run:
     references: Sequence[PreparedReference]
     scale: float | None
     strength: float
+    mask: Picture | None
     stamps: Stamps
     overwrite: bool
     keep_private: bool
@@ -104,15 +104,16 @@ class Run:
         # A folder of references may well hold the photo itself.
         others = [r for r in self.references if Path(r.name).resolve() != source.resolve()]
         with self._showing_tiles():
-            result = self.restorer.restore(picture, others, self.scale, self.strength)
+            result = self.restorer.restore(picture, others, self.scale, self.strength, self.mask)
             if destination in missing:
                 keep = self.keep_private
                 result.save(destination, stamp=stamp, keep_private=keep, overwrite=self.overwrite)
                 self.left_out_private |= not keep and picture.metadata.has_private
             if comparison and comparison in missing:
                 result.save_comparison(comparison, stamp=stamp, overwrite=self.overwrite)
-        lines = [result.adaptation] if result.adaptation else []
-        lines += _describe_use(result) if self.restorer.addon else []
+        lines = result.summary if self.restorer.addon else [*filter(None, [result.adaptation])]
+        if self.restorer.addon and not others:
+            lines.append("No references were given (--ref), so this is the backbone's result.")
         lines += [f"Comparison: {comparison}"] if comparison else []
         return say(*(f"  {line}" for line in lines)) if lines else None
 
@@ -135,13 +136,3 @@ class Run:
 
 def _unexpected(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line(error)}."
-
-
-def _describe_use(result: Result) -> Iterator[str]:
-    for use in result.references:
-        share = f"{use.share:.0%}" if use.share > 0.01 else "1%"
-        yield f"{use.name}: " + (f"used for {share} of the picture" if use.matched else "no match")
-    if not result.references:
-        yield "No references were given (--ref), so this is the backbone's result."
-    elif not result.matched:
-        yield "No reference matched."

@@ -25,7 +25,7 @@ def train(
         list[Path], Option(help="A folder for each scene, and loose photos; may be repeated.")
     ],
     output: Annotated[Path, Option("--output", "-o", help="The add-on's folder.")],
-    backbone: options.Backbone = options.DEFAULT_BACKBONE,
+    backbone: options.Backbone = None,
     config: Annotated[
         str | None, Option(help="A TOML file of settings, or a name: from-nothing or paper.")
     ] = None,
@@ -82,6 +82,8 @@ def train(
         )
         if not (start or begun) and split == "auto" and restorer.backbone.spec.split:
             restorer.add_feature_paths()
+        if processes.is_main:
+            say(f"Backbone: {restorer.backbone.name}")
         try:
             with progress_bar(processes.is_main) as bar:
                 show = _Display(bar).show if processes.is_main else lambda progress: None

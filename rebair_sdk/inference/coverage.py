@@ -1,9 +1,10 @@
-"""Where references reach."""
+"""Where references reach, and how their detail fades out there."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from rebair_sdk.ops.tiling import Region, Tile
 
@@ -12,6 +13,8 @@ USAGE_CELL = 4
 
 _LEAST_USE = 0.05
 """A reference with less attention where it exists, such as an unrelated one, covers nothing."""
+_FADE = 11
+"""In cells: how far inside a reference's edge its detail is whole."""
 
 
 def add_coverage(
@@ -26,3 +29,13 @@ def add_coverage(
     for (image, tile), covered in zip(tiles, counts, strict=True):
         core, region = (Region(*(-(-n // USAGE_CELL) for n in part)) for part in tile)
         core.of(coverage[image]).copy_(core.within(region).of(covered))
+
+
+def faded(coverage: Tensor) -> Tensor:
+    """N x 1 x h x w, rising smoothly from 0 at the edge of what is not covered."""
+    # What lies beyond the picture counts as covered, so nothing fades at its own border.
+    gaps = F.pad(1 - coverage, (_FADE - 1,) * 4)
+    for kernel in ((_FADE, 1), (1, _FADE)) * 2:
+        gaps = F.avg_pool2d(gaps, kernel, 1)
+    share = (1 - 2 * gaps).clamp_(min=0)
+    return share.square() * (3 - 2 * share)

@@ -1,6 +1,8 @@
 """The module that `wrap` returns."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle
 from typing import Any, Literal, Self
 
 import torch
@@ -10,9 +12,11 @@ from rebair_sdk.backbones.adaptation import Adaptation
 from rebair_sdk.backbones.backbone import Backbone
 from rebair_sdk.errors import RebairError
 from rebair_sdk.inference import addon_files
+from rebair_sdk.inference.masks import Mask, read_mask
 from rebair_sdk.inference.network import Network
 from rebair_sdk.inference.network_runner import NetworkRunner
 from rebair_sdk.inference.pipeline import Pipeline, PipelineOutput, unrefined
+from rebair_sdk.inference.refining import refine
 from rebair_sdk.inference.result import Result
 from rebair_sdk.io import ImageLike, Picture, as_picture, check_size
 from rebair_sdk.io.normalization import Normalized
@@ -97,25 +101,27 @@ class Restorer(nn.Module):
         references: References = None,
         scale: float | None = None,
         strength: float = 1,
+        mask: Mask | None = None,
     ) -> Tensor:
         """Restore float N x C x H x W in 0..1 to float32 N x C x sH x sW, unclamped.
 
         References have any sizes, and batch 1 (shared) or N; or they are N lists, one for each
-        image. `strength`, from 0 to 2, multiplies what they add. The result is on the image's
-        device.
+        image. `strength`, from 0 to 2, multiplies what they add. They stay out of where `mask`,
+        1 or N x 1 x h x w at any size, is white. The result is on the image's device.
         """
         check_strength(strength)
         check_images(image, "The image")
         size, photos = self.output_size(image, scale), _photos(references, len(image))
+        marked = None if mask is None else read_mask(mask, size_of(image), len(image))
         with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
             batch = image.to(self.device, torch.float32)
             if not self.adaptation:
-                return self._restore(self.backbone, batch, photos, size, strength).image.to(
-                    image.device
-                )
+                output = self._restore(self.backbone, batch, photos, size, strength, marked)
+                return output.image.to(image.device)
+            masks = [None] if marked is None else marked.split(1)
             outputs = [
-                self._restore(self._adapted(one, own), one, [own], size, strength).image
-                for one, own in zip(batch.split(1), photos, strict=True)
+                self._restore(self._adapted(one, own), one, [own], size, strength, part).image
+                for one, own, part in zip(batch.split(1), photos, cycle(masks))
             ]
             return torch.cat(outputs).to(image.device)
 
@@ -149,6 +155,7 @@ class Restorer(nn.Module):
         references: References = None,
         scale: float | None = None,
         strength: float = 1,
+        mask: Mask | None = None,
     ) -> Result:
         """Restore one picture: a path, a PIL image, an H x W x C array or a C x H x W tensor."""
         check_strength(strength)
@@ -156,13 +163,19 @@ class Restorer(nn.Module):
         size, (named,) = self.output_size(picture.colour, scale), for_each_image(references, 1)
         names, photos = [name for name, _ in named], [photo for _, photo in named]
         normalized, profile = Normalized(picture), None if picture.linear else picture.icc_profile
+        mask = as_picture(mask, False) if isinstance(mask, str | os.PathLike) else mask
+        marked = None if mask is None else read_mask(mask, size_of(picture.colour))
         colour = normalized.image.to(self.device)
         backbone = self._adapted(colour, photos)
         outcome = self._restore(
-            backbone, colour, [photos], size, strength, profile, keeps_usage=True
+            backbone, colour, [photos], size, strength, marked, profile, keeps_usage=True
         )
         check_finite(outcome.image, f"The result of {backbone.name}")
-        return Result.of(picture, normalized, outcome, names, backbone.note)
+        held_back = "the strength is 0." if not strength else None
+        if marked is not None and marked.float().mean() > 0.5:
+            held_back = "the mask keeps references out of most of the picture, where it is white."
+        sources = mask.originals if isinstance(mask, Picture) else ()
+        return Result.of(picture, normalized, outcome, names, backbone.note, held_back, sources)
 
     def save_addon(self, folder: PathLike, notes: Mapping[str, str] | None = None) -> None:
         """Write config.json, addon.safetensors and a model card, to which `notes` adds rows."""
@@ -236,6 +249,7 @@ class Restorer(nn.Module):
         photos: Sequence[Sequence[Reference]],
         size: Size,
         strength: float,
+        mask: Tensor | None = None,
         profile: bytes | None = None,
         keeps_usage: bool = False,
     ) -> PipelineOutput:
@@ -243,7 +257,7 @@ class Restorer(nn.Module):
             return unrefined(backbone.at_size(images, size), len(photos[0]))
         view_format = ViewFormat(images.shape[1] == 1, self.device, profile)
         pipeline = Pipeline(backbone, self.network, images, size, view_format)
-        return pipeline.run(self._runner, photos, strength, keeps_usage)
+        return refine(pipeline, self._runner, photos, strength, mask, keeps_usage)
 
 
 def _photos(references: References, batch: int) -> list[list[Reference]]:

@@ -1,61 +1,29 @@
 """What `restore` returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from io import BytesIO
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
-from rebair_sdk.inference.comparison import comparison_picture
-from rebair_sdk.inference.coverage import USAGE_CELL
+from rebair_sdk.errors import RebairError
+from rebair_sdk.inference import comparison
 from rebair_sdk.inference.pipeline import PipelineOutput
+from rebair_sdk.inference.usage import Detail, ReferenceUse, in_words, summarise_use
 from rebair_sdk.io import Picture, write_picture
 from rebair_sdk.io.normalization import Normalized
-from rebair_sdk.ops.resizing import downsample_bicubic, resize
+from rebair_sdk.ops.resizing import resize
 from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.utils.files import PathLike
 
-_CLEAR_USE, _LEAST_CHANGE = 0.5, 0.5 / 255
-_LEAST_AREA, _LEAST_AREA_IF_LOCATED = 0.05, 0.001
-"""A plain edge fits an edge of any other photo, so one without common keypoints needs more."""
-
-
-@dataclass(frozen=True)
-class ReferenceUse:
-    name: str
-    share: float
-    """The mean of `map`."""
-    matched: bool
-    """Whether it visibly changed a noticeable part of the image."""
-    _bytes: Tensor = field(repr=False)
-
-    @property
-    def map(self) -> Tensor:
-        """H/4 x W/4 in 0..1: how far each part of the result heeded this reference."""
-        return self._bytes / 255
-
-
-def _summarise_use(names: Sequence[str], outcome: PipelineOutput) -> Iterator[ReferenceUse]:
-    if not names:
-        return
-    restored, image, usage, located, _ = outcome
-    strips = zip(*(picture.split(64 * USAGE_CELL, 2) for picture in (image, restored)), strict=True)
-    change = torch.cat(
-        [downsample_bicubic((a - b).abs().mean(1, True), USAGE_CELL) for a, b in strips], 2
-    )
-    # Any blank area fits any other, so only places that visibly changed count.
-    heeded = sum((use / 255 for use in usage), torch.zeros(()))
-    counts = (change[0, 0].cpu() > _LEAST_CHANGE) & (heeded > _CLEAR_USE)
-    # References that fit equally well split the attention, so each is held against the leader.
-    half_of_leader = usage.amax(0) // 2
-    for index, (name, use) in enumerate(zip(names, usage, strict=True)):
-        least = _LEAST_AREA_IF_LOCATED if index in located else _LEAST_AREA
-        area = float((counts & (use > half_of_leader)).float().mean())
-        yield ReferenceUse(name, float((use / 255).mean()), area >= least, use)
+_VERSIONS = {"input": "input_image", "backbone": "backbone_image", "result": "image"}
+_LONGEST_SIDE_SHOWN = 1600
+"""A notebook keeps what it shows in its file."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +38,7 @@ class Result:
     _picture: Picture = field(repr=False)
     _plain: Normalized = field(repr=False)
     _restored: Tensor = field(repr=False)
+    _detail: Detail = field(repr=False)
 
     @classmethod
     def of(
@@ -79,15 +48,19 @@ class Result:
         outcome: PipelineOutput,
         names: Sequence[str],
         note: str | None,
+        held_back: str | None = None,
+        sources: Sequence[Path] = (),
     ) -> Self:
+        """`held_back` says how the user's options limit references. `sources` are further files."""
         size = size_of(outcome.image)
         alpha = None if source.alpha is None else resize(source.alpha, size).clamp_(0, 1)
         # A reference that came from a file is named by its path.
-        originals = *source.originals, *(Path(name).absolute() for name in names)
+        originals = *source.originals, *sources, *(Path(name).absolute() for name in names)
         colour = normalized.undo(outcome.image.cpu())
         picture = replace(source, colour=colour, alpha=alpha, originals=originals)
-        uses = tuple(_summarise_use(names, outcome))
-        return cls(uses, note, source.colour, picture, normalized, outcome.restored.cpu())
+        detail = Detail.of(outcome)
+        uses = tuple(summarise_use(names, outcome, detail.added, held_back))
+        return cls(uses, note, source.colour, picture, normalized, outcome.restored.cpu(), detail)
 
     @property
     def image(self) -> Tensor:
@@ -101,6 +74,46 @@ class Result:
     @property
     def matched(self) -> bool:
         return any(use.matched for use in self.references)
+
+    @property
+    def added(self) -> Tensor:
+        """H/4 x W/4: the RMS of what references changed, where 1 is from black to white."""
+        return self._detail.added
+
+    @property
+    def support(self) -> Tensor:
+        """H/4 x W/4: 1 where the input bears the detail out, 0 where it rests on references."""
+        return self._detail.support
+
+    @property
+    def summary(self) -> list[str]:
+        """What adaptation and each reference did, a sentence to a line."""
+        return [*filter(None, [self.adaptation]), *in_words(self.references, self._detail)]
+
+    def to_pil(self, which: Literal["result", "backbone", "input"] = "result") -> Image.Image:
+        """In 8 bits, as a screen shows it. Its colour profile is in `info`."""
+        picture = self._version(which)
+        alpha = picture.alpha
+        alpha = None if alpha is None else resize(alpha, size_of(picture.colour))
+        return comparison.as_pil(replace(picture, alpha=alpha))
+
+    def comparison(self) -> Image.Image:
+        """Input, backbone and result side by side, with a zoomed crop and the two maps."""
+        return comparison.as_pil(self._comparison())
+
+    def usage_map(self) -> Image.Image:
+        """The result in grey, tinted where each reference was used, with a legend."""
+        return comparison.usage_panel(self._picture.displayed(), self.references)
+
+    def support_map(self) -> Image.Image:
+        """The result in grey: blue where the input bears the new detail out, else orange."""
+        return comparison.support_panel(self._picture.displayed(), self._detail)
+
+    def _repr_png_(self) -> bytes:
+        shown, file = self.to_pil(), BytesIO()
+        shown.thumbnail((_LONGEST_SIDE_SHOWN,) * 2)
+        shown.save(file, "PNG")
+        return file.getvalue()
 
     def to_array(self) -> NDArray[Any]:
         """H x W x C, with the input's number type and its alpha."""
@@ -126,8 +139,14 @@ class Result:
     def save_comparison(
         self, path: PathLike, *, stamp: str | None = None, overwrite: bool = True
     ) -> None:
-        """Write input, backbone and result side by side, with a zoomed crop and a usage map."""
-        images = self.input_image, self.backbone_image, self.image
-        pictures = [replace(self._picture, colour=image) for image in images]
-        maps = [(use.name, use._bytes) for use in self.references]
-        write_picture(comparison_picture(pictures, maps), path, stamp, overwrite=overwrite)
+        """Write the `comparison`."""
+        write_picture(self._comparison(), path, stamp, overwrite=overwrite)
+
+    def _version(self, which: str) -> Picture:
+        if which not in _VERSIONS:
+            raise RebairError(f"A result has the pictures {', '.join(_VERSIONS)}, not {which!r}.")
+        return replace(self._picture, colour=getattr(self, _VERSIONS[which]))
+
+    def _comparison(self) -> Picture:
+        pictures = [self._version(which) for which in _VERSIONS]
+        return comparison.comparison_picture(pictures, self.references, self._detail)

@@ -1,0 +1,61 @@
+"""Checking a result against its input, whatever the add-on and the damage."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rebair_sdk.ops import WIDE, blur, pad_to, resize, scaled, size_of, to_grey
+from rebair_sdk.ops.filters import convolve_each
+
+_MOST_PIXELS = 3_000_000
+"""A larger input is checked at this size."""
+_BLOCK, _MOST_BLOCKS_ACROSS = 33, 16
+"""The blur is estimated on blocks of this side, which is also the most that it can reach."""
+_ROUNDING = 1e-6
+"""In squared units of 0..1: about what 8 bits leave."""
+_TOLERANCE, _LEAST_ERROR = 2.5, 1.5e-5
+"""The fall-back starts at this many times the expected error, and is whole at twice that."""
+_EVEN_SHARE, _GROWTH = 0.3, 0.4
+"""Part of the error is the same everywhere. The rest grows with the texture, as JPEG's does."""
+_UNEVEN_BLUR = 0.05
+"""Real blur varies over a photo, so this share of what it removed may be left unexplained."""
+
+
+@torch.no_grad()
+def consistency(images: Tensor, restored: Tensor, result: Tensor) -> Tensor:
+    """N x 1 x h x w in 0..1: 0 where `result`, degraded as `images` were, is unlike them.
+
+    `images` are N x C x h x w. `restored`, the backbone's output, and `result` share any size.
+    """
+    size = min(size_of(images), size_of(result))
+    size = scaled(size, min(math.sqrt(_MOST_PIXELS / math.prod(size)), 1))
+    image, restored, result = (to_grey(resize(x, size)) for x in (images, restored, result))
+    predicted = convolve_each(result, _blur_between(result, image))
+    planes = torch.cat([image - predicted, image - restored, image], 1)
+    # Brightness is the backbone's business.
+    planes = torch.cat([planes - blur(blur(planes, WIDE), WIDE), result - predicted], 1)
+    error, removed, texture, hidden = blur(planes.square_(), WIDE).split(1, 1)
+    texture = (texture + _ROUNDING) ** _GROWTH
+    spread = _EVEN_SHARE + (1 - _EVEN_SHARE) * texture / texture.mean((2, 3), True)
+    expected = error.mean((2, 3), True) * spread + removed + _UNEVEN_BLUR * hidden + _LEAST_ERROR
+    excess = (error / (_TOLERANCE * expected) - 1).clamp_(0, 1)
+    return 1 - blur(F.max_pool2d(excess, 3, 1, 1))
+
+
+def _blur_between(sharp: Tensor, soft: Tensor) -> Tensor:
+    """N x 1 x 33 x 33: the kernel that turns one into the other best, by Welch's method."""
+    height, width = (max(n, _BLOCK) for n in size_of(sharp))
+    blocks = pad_to(torch.cat([sharp, soft], 1), (height, width))
+    for axis, length in ((2, height), (3, width)):
+        blocks = blocks.unfold(axis, _BLOCK, max(_BLOCK // 2, length // _MOST_BLOCKS_ACROSS))
+    window = torch.hann_window(_BLOCK, periodic=False, device=sharp.device)
+    blocks = (blocks - blocks.mean((4, 5), True)) * window.outer(window)
+    ours, theirs = torch.fft.rfft2(blocks).split(1, 1)
+    # Frequencies that neither has pass unchanged.
+    floor = _ROUNDING * _BLOCK**2
+    response = ((theirs * ours.conj()).mean((2, 3)) + floor) / (
+        ours.abs().square().mean((2, 3)) + floor
+    )
+    return torch.fft.fftshift(torch.fft.irfft2(response, (_BLOCK, _BLOCK)), (2, 3))
