@@ -11,8 +11,8 @@ from rebair_sdk.ops.filters import convolve_each
 
 _MOST_PIXELS = 3_000_000
 """A larger input is checked at this size."""
-_BLOCK, _MOST_BLOCKS_ACROSS = 33, 16
-"""The blur is estimated on blocks of this side, which is also the most that it can reach."""
+_LONGEST_REACH, _FEWEST_BLOCKS_ACROSS, _MOST_BLOCKS_ACROSS = 16, 5, 16
+"""The blur is estimated on blocks of the kernel's size. Too few would explain away anything."""
 _ROUNDING = 1e-6
 """In squared units of 0..1: about what 8 bits leave."""
 _TOLERANCE, _LEAST_ERROR = 2.5, 1.5e-5
@@ -39,23 +39,24 @@ def consistency(images: Tensor, restored: Tensor, result: Tensor) -> Tensor:
     error, removed, texture, hidden = blur(planes.square_(), WIDE).split(1, 1)
     texture = (texture + _ROUNDING) ** _GROWTH
     spread = _EVEN_SHARE + (1 - _EVEN_SHARE) * texture / texture.mean((2, 3), True)
-    expected = error.mean((2, 3), True) * spread + removed + _UNEVEN_BLUR * hidden + _LEAST_ERROR
+    # By its root, which the places that are sought hardly raise.
+    typical = (error / spread).sqrt().mean((2, 3), True).square()
+    expected = typical * spread + removed + _UNEVEN_BLUR * hidden + _LEAST_ERROR
     excess = (error / (_TOLERANCE * expected) - 1).clamp_(0, 1)
     return 1 - blur(F.max_pool2d(excess, 3, 1, 1))
 
 
 def _blur_between(sharp: Tensor, soft: Tensor) -> Tensor:
-    """N x 1 x 33 x 33: the kernel that turns one into the other best, by Welch's method."""
-    height, width = (max(n, _BLOCK) for n in size_of(sharp))
+    """N x 1 x K x K: the kernel that turns one into the other best, by Welch's method."""
+    side = 2 * min(max(min(size_of(sharp)) // (2 * _FEWEST_BLOCKS_ACROSS), 2), _LONGEST_REACH) + 1
+    height, width = (max(n, side) for n in size_of(sharp))
     blocks = pad_to(torch.cat([sharp, soft], 1), (height, width))
     for axis, length in ((2, height), (3, width)):
-        blocks = blocks.unfold(axis, _BLOCK, max(_BLOCK // 2, length // _MOST_BLOCKS_ACROSS))
-    window = torch.hann_window(_BLOCK, periodic=False, device=sharp.device)
+        blocks = blocks.unfold(axis, side, max(side // 2, length // _MOST_BLOCKS_ACROSS))
+    window = torch.hann_window(side, periodic=False, device=sharp.device)
     blocks = (blocks - blocks.mean((4, 5), True)) * window.outer(window)
     ours, theirs = torch.fft.rfft2(blocks).split(1, 1)
     # Frequencies that neither has pass unchanged.
-    floor = _ROUNDING * _BLOCK**2
-    response = ((theirs * ours.conj()).mean((2, 3)) + floor) / (
-        ours.abs().square().mean((2, 3)) + floor
-    )
-    return torch.fft.fftshift(torch.fft.irfft2(response, (_BLOCK, _BLOCK)), (2, 3))
+    floor = _ROUNDING * side**2
+    shared, own = ((other * ours.conj()).mean((2, 3)) + floor for other in (theirs, ours))
+    return torch.fft.fftshift(torch.fft.irfft2(shared / own, (side, side)), (2, 3))

@@ -19,6 +19,9 @@ from rebair_sdk.utils.validation import check_finite
 Photos = Sequence[Sequence[Reference]]
 """A list for each image."""
 
+_FINE_SHARE = 0.5
+"""Of what is finer than the true resolution. The input cannot place it exactly."""
+
 
 def refine(
     pipeline: Pipeline,
@@ -69,4 +72,4 @@ def _from_true_resolution(
     output = pipeline._replace(images=sharpened).run(run, photos, 1, keeps_usage)
     restored = pipeline.backbone.at_size(pipeline.images, pipeline.size)
     check_finite(restored, f"The result of {pipeline.backbone.name}")
-    return output._replace(restored=restored)
+    return output._replace(restored=restored, image=output.restored.lerp(output.image, _FINE_SHARE))
