@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +19,11 @@ from torch import Tensor
 from rebair_sdk.errors import RebairError
 from rebair_sdk.io import exr, heif, jpeg, oiio_files, pillow_images, png, tiff
 from rebair_sdk.io.arrays import from_array
+from rebair_sdk.io.file_objects import BinaryFile, is_file_object, on_disk, paths_of
 from rebair_sdk.io.picture import Picture
 from rebair_sdk.utils.files import PathLike, existing_file, utf8_name
 
-ImageLike = PathLike | Image.Image | NDArray[Any] | Tensor
+ImageLike = PathLike | BinaryFile | Image.Image | NDArray[Any] | Tensor
 
 # By content, since phones and messengers give both HEIC and JPEG files the other's name.
 _READERS: dict[bytes, Callable[[Path, bool, float], Picture]] = {
@@ -46,6 +47,8 @@ def as_picture(image: ImageLike | Picture, with_exif: bool = True, scale: float 
         return image
     if isinstance(image, str | os.PathLike):
         return read_picture(image, with_exif, scale)
+    if is_file_object(image):
+        return read_picture(image, with_exif, scale)
     if isinstance(image, Image.Image):
         return pillow_images.from_pil(image, with_exif, scale)
     if isinstance(image, np.ndarray):
@@ -53,7 +56,7 @@ def as_picture(image: ImageLike | Picture, with_exif: bool = True, scale: float 
     if not isinstance(image, Tensor):
         kind = type(image).__name__
         raise RebairError(
-            f"A {kind} is not an image: give a path, an array, a tensor or a PIL image."
+            f"A {kind} is not an image: give a path, a file, an array, a tensor or a PIL image."
         )
     planes = image[0] if image.ndim == 4 and len(image) == 1 else image
     if planes.ndim != 3 or len(planes) > 4:
@@ -69,9 +72,12 @@ def read_photo(path: PathLike) -> Tensor:
     return read_picture(path, with_exif=False).displayed()
 
 
-def read_picture(path: PathLike, with_exif: bool = True, scale: float = 1) -> Picture:
+def read_picture(path: PathLike | BinaryFile, with_exif: bool = True, scale: float = 1) -> Picture:
     """A file that would be too large at `scale` is refused before it is decoded."""
-    path = existing_file(path, "image")
+    if is_file_object(path):
+        with on_disk(path) as copy:
+            return replace(read_picture(copy, with_exif, scale), originals=paths_of(path))
+    path = existing_file(cast(PathLike, path), "image")
     utf8_name(path)
     if path.suffix.lower() in _RAW_SUFFIXES:
         raise RebairError(f"{path} is a camera's raw file: develop it to TIFF or JPEG first.")

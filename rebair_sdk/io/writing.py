@@ -2,8 +2,10 @@
 
 import io
 import struct
+import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from PIL import Image
 from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.io import exif, exr, iptc, png, profiles, tiff
 from rebair_sdk.io.colour_spaces import gamma_curve
+from rebair_sdk.io.file_objects import BinaryFile, is_file_object, label_of, paths_of, write_to
 from rebair_sdk.io.folders import SUFFIXES
 from rebair_sdk.io.picture import Picture
 from rebair_sdk.io.tone_curves import HIGH_RANGE, to_srgb
@@ -24,12 +27,14 @@ from rebair_sdk.utils.files import (
     check_not_originals,
     mode_within,
     write_bytes,
+    writing,
 )
 from rebair_sdk.utils.validation import is_finite
 
 _JPEG, _TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
 _OPAQUE = (*_JPEG, ".bmp")
 _LONGEST_SIDES = {".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}
+_SYNONYMS = {".jpeg": ".jpg", ".tiff": ".tif"}
 _RINGING = 1.5
 
 
@@ -41,7 +46,10 @@ def check_output_name(path: Path) -> None:
 def check_writable(picture: Picture, size: Size, path: Path) -> None:
     """Whether the format can hold this picture, or one like it of `size`."""
     check_output_name(path)
-    suffix = path.suffix.lower()
+    _check_holds(picture, size, path.suffix.lower(), path)
+
+
+def _check_holds(picture: Picture, size: Size, suffix: str, path: Path | str) -> None:
     if suffix in _OPAQUE and picture.alpha is not None and picture.alpha.min() < 0.999:
         raise RebairError(f"Cannot write {path}: it would lose the transparency, so use PNG.")
     fitting = (*_TIFF, ".exr") if picture.linear else _TIFF
@@ -56,31 +64,68 @@ def check_writable(picture: Picture, size: Size, path: Path) -> None:
 
 def write_picture(
     picture: Picture,
-    path: PathLike,
+    path: PathLike | BinaryFile,
     stamp: str | None = None,
     *,
+    format: str | None = None,
     keep_private: bool = False,
     overwrite: bool = True,
 ) -> None:
-    """Write atomically, in the format that the suffix names. `software_of` will show `stamp`."""
-    path, size = as_path(path), size_of(picture.colour)
-    if not is_finite(picture.colour):
-        raise RebairError(f"{path} was not written: the result has values that are not numbers.")
-    check_writable(picture, size, path)
-    check_not_originals([path], picture.originals)
+    """Write a path atomically, or a binary file object from its position on.
+
+    The name's suffix chooses the format. A file object may have a `format` instead, such as "png".
+    `software_of` will show `stamp`.
+    """
+    if is_file_object(path):
+        name = label_of(path)
+        suffix = _suffix_of(format or Path(name).suffix, name)
+        check_not_originals(paths_of(path), picture.originals)
+        picture = _for_output(picture, suffix, name, stamp, keep_private)
+        return write_to(path, _content(picture, suffix, name))
+    path = as_path(cast(PathLike, path))
+    check_output_name(path)
     suffix, mode = path.suffix.lower(), mode_within(picture.originals)
-    metadata = picture.metadata if keep_private else picture.metadata.without_private()
-    picture = replace(picture, metadata=metadata.for_result(size, stamp))
+    if format and _SYNONYMS.get(asked := _suffix_of(format, path), asked) != _SYNONYMS.get(
+        suffix, suffix
+    ):
+        raise RebairError(f"Cannot write {path} as {format}: its name must end in {asked}.")
+    picture = _for_output(picture, suffix, path, stamp, keep_private)
+    check_not_originals([path], picture.originals)
     if suffix == ".exr":
         with atomic_write(path, mode, overwrite) as temporary:
             return exr.write(_for_exr(picture), temporary)
+    return write_bytes(path, _content(picture, suffix, path), mode, overwrite)
+
+
+def _suffix_of(format: str, name: Path | str) -> str:
+    if (suffix := "." + str(format).lower().removeprefix(".")) not in SUFFIXES:
+        formats = ", ".join(suffix[1:] for suffix in SUFFIXES)
+        raise RebairError(f"Cannot write {name}: give format= as one of {formats}.")
+    return suffix
+
+
+def _for_output(
+    picture: Picture, suffix: str, name: Path | str, stamp: str | None, keep_private: bool
+) -> Picture:
+    """Checked, and with the tags that it is saved with."""
+    if not is_finite(picture.colour):
+        raise RebairError(f"{name} was not written: the result has values that are not numbers.")
+    _check_holds(picture, size := size_of(picture.colour), suffix, name)
+    metadata = picture.metadata if keep_private else picture.metadata.without_private()
+    return replace(picture, metadata=metadata.for_result(size, stamp))
+
+
+def _content(picture: Picture, suffix: str, name: Path | str) -> bytes:
+    if suffix == ".exr":
+        with writing(Path(name)), tempfile.TemporaryDirectory(prefix="rebair-") as folder:
+            exr.write(_for_exr(picture), path := Path(folder) / "image.exr")
+            return path.read_bytes()
     try:
-        content = _encoded(picture, suffix)
+        return _encoded(picture, suffix)
     except (ValueError, OSError, struct.error) as error:
         raise RebairError(
-            f"Cannot write {path}: the format cannot hold it ({first_line(error)}), so use another."
+            f"Cannot write {name}: the format cannot hold it ({first_line(error)}), so use another."
         ) from error
-    return write_bytes(path, content, mode, overwrite)
 
 
 def as_displayed(picture: Picture) -> Picture:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from rebair_sdk.errors import RebairError
 from rebair_sdk.io import ImageLike, as_picture, check_size, expand_folder
+from rebair_sdk.io.file_objects import is_file_object, name_of
 from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.references.storage import (
     Reference,
@@ -102,7 +103,7 @@ def read_photos(photos: References) -> Iterator[Tensor]:
 def _named(references: References) -> Iterator[tuple[Any, str]]:
     if references is None:
         return
-    if isinstance(
+    if is_file_object(references) or isinstance(
         references, str | os.PathLike | Image.Image | np.ndarray | Tensor | PreparedReference
     ):
         references = [references]
@@ -114,7 +115,8 @@ def _named(references: References) -> Iterator[tuple[Any, str]]:
         for one in (expand_folder(item) if isinstance(item, str | os.PathLike) else [item])
     )
     for number, item in enumerate(items, 1):
-        yield item, str(item) if isinstance(item, os.PathLike) else f"reference {number}"
+        name = name_of(item) if is_file_object(item) else None
+        yield item, str(item) if isinstance(item, os.PathLike) else name or f"reference {number}"
 
 
 def _is_plain_tensor(item: Any) -> bool:
