@@ -53,8 +53,6 @@ def evaluate(
             precision=precision,
             device=device,
         )
-        if processes.is_main and not as_json:
-            say(f"Backbone: {restorer.backbone.name}")
         with progress_bar(processes.is_main) as bar:
             task = bar.add_task("Scoring", total=None)
             report = rebair_sdk.evaluate(
@@ -73,10 +71,10 @@ def evaluate(
         typed = {"addon": addon, "set": settings, "adapt": adapt, "adapt_set": adapt_settings}
         print(json.dumps(report.to_dict() | typed, indent=2))
     elif processes.is_main:
-        _show(report)
+        _show(report, restorer.backbone.name)
 
 
-def _show(report: Report) -> None:
+def _show(report: Report, backbone: str) -> None:
     metrics = [name for name in _DIGITS if getattr(report.mean.wrapped, name) is not None]
     headers = [f"{side}\n{name.upper()}" for name in metrics for side in ("Bare", "Wrapped")]
     headers.insert(2, "Gain\ndB")
@@ -93,7 +91,7 @@ def _show(report: Report) -> None:
     counts, memory = report.parameters, report.peak_memory_gb
     say(
         "",
-        f"{report.mean.seconds:.2f} s an image on {report.setup['device']}"
+        f"{report.mean.seconds:.2f} s an image with {backbone} on {report.setup['device']}"
         + (f", {memory:.2f} GB at most." if memory else "."),
         f"Parameters: {counts.train / 1e6:.2f} M in the add-on, {counts.enhance / 1e6:.2f} M with "
         f"the backbone, {counts.total / 1e6:.2f} M with the matchers.",

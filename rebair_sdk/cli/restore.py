@@ -109,8 +109,6 @@ def restore(
             bar,
         )
         run.check_earlier_results(jobs)
-        if processes.is_main:
-            say(f"Backbone: {restorer.backbone.name}")
         # Nobody writes until all have checked that the outputs are free.
         processes.wait()
         # torchrun ends all processes when one fails, so none reports a failure before the end.

@@ -100,7 +100,8 @@ class Run:
         for path in missing:
             check_can_write(path)
         height, width = size_of(picture.colour)
-        say(f"{source} ({width}x{height}) -> {destination} ({size[1]}x{size[0]})")
+        sizes = f"({width}x{height}) -> {destination} ({size[1]}x{size[0]})"
+        say(f"{source} {sizes}, with {self.restorer.backbone.name}")
         # A folder of references may well hold the photo itself.
         others = [r for r in self.references if Path(r.name).resolve() != source.resolve()]
         with self._showing_tiles():

@@ -82,8 +82,6 @@ def train(
         )
         if not (start or begun) and split == "auto" and restorer.backbone.spec.split:
             restorer.add_feature_paths()
-        if processes.is_main:
-            say(f"Backbone: {restorer.backbone.name}")
         try:
             with progress_bar(processes.is_main) as bar:
                 show = _Display(bar).show if processes.is_main else lambda progress: None
@@ -99,7 +97,8 @@ def train(
     if last.loss is None:
         say(f"{output} has had its {last.done} steps already: raise --steps to train further.")
     else:
-        say(f"Saved the add-on in {output} after {last.done} steps. {last.verdict()}")
+        name = f"the add-on for {restorer.backbone.name}"
+        say(f"Saved {name} in {output} after {last.done} steps. {last.verdict()}")
 
 
 def _addon_of_run(output: Path) -> str | None:

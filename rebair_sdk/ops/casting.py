@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from torch.nn import functional as F
 
 from rebair_sdk.utils.compat import copy_all
 
+_ALIGNMENT = 128
+"""In values. A GPU's fastest kernels need weights that start at such multiples."""
 _CASTS: ContextVar[Mapping[nn.Module, list[Tensor]] | None] = ContextVar("casts", default=None)
 
 
@@ -39,9 +42,17 @@ class WeightCasts:
 
     def __init__(self, module: nn.Module, dtype: torch.dtype) -> None:
         layers = [layer for layer in module.modules() if isinstance(layer, Conv | TransposedConv)]
+        weights = [weight for layer in layers for weight in layer.parameters()]
+        ends = list(
+            accumulate((-(-w.numel() // _ALIGNMENT) * _ALIGNMENT for w in weights), initial=0)
+        )
+        starts = iter(ends)
         with torch.inference_mode(False):
+            room = next(module.parameters()).new_empty(ends[-1], dtype=dtype)
             self._casts: dict[Any, list[Tensor]] = {
-                layer: [torch.empty_like(w, dtype=dtype) for w in layer.parameters()]
+                layer: [
+                    room.as_strided(w.shape, w.stride(), next(starts)) for w in layer.parameters()
+                ]
                 for layer in layers
             }
 

@@ -32,12 +32,11 @@ def test_restore_sharpens_and_says_what_it_used(rebair):
         "restore", "in.png", "--ref", "refs", "--ref", "noise.png", "-o", "out.png", "--compare"
     )
     assert status == 0
-    assert re.search(r"\[bold\] view.PNG: used for \d+%", out)
+    assert re.search(r"\[bold\] view.PNG: added detail to \d+%", out)
+    assert "out.png (208x160), with blind\n" in out
     assert "noise.png: no match" in out
     image, target, _ = stereo_pair()
-    assert (
-        psnr(read_picture("out.png").colour, target) > psnr(wrap("tiny-real-x4")(image), target) + 1
-    )
+    assert psnr(read_picture("out.png").colour, target) > psnr(wrap("blind")(image), target) + 1
     with Image.open("out.compare.png") as comparison:
         assert comparison.width > 4 * 208
 
@@ -67,7 +66,7 @@ def test_quality_reaches_the_restorer_and_is_a_part_of_what_counts_as_done(rebai
 
 def test_strength_scales_what_references_add(rebair):
     image, _, reference = stereo_pair()
-    restorer = wrap("tiny-real-x4")
+    restorer = wrap("blind")
     bare, full, half = (restorer(image, [reference], strength=s) for s in (0, 1, 0.5))
     assert torch.equal(bare, restorer(image))
     torch.testing.assert_close(half, (bare + full) / 2)
@@ -77,6 +76,25 @@ def test_strength_scales_what_references_add(rebair):
     )
     with pytest.raises(RebairError, match="strength must be"):
         restorer(image, strength=float("nan"))
+
+
+def test_a_mask_keeps_references_out_and_is_a_part_of_what_counts_as_done(rebair):
+    save_image(torch.arange(52).expand(1, 1, 40, 52) // 26 * 1.0, "mask.png")
+    line = "restore", "in.png", "--ref", "refs", "--mask", "mask.png", "-o"
+    assert rebair(*line, "out.png")[0] == rebair("restore", "in.png", "-o", "bare.png")[0] == 0
+    change = read_picture("out.png").colour != read_picture("bare.png").colour
+    assert change[..., :104].any()
+    assert not change[..., 104:].any()
+    assert rebair(*line, "mask.png", "--overwrite")[0] == 1
+    save_image(torch.zeros(1, 1, 40, 52), "mask.png")
+    assert "exists already" in rebair(*line, "out.png")[2]
+
+
+def test_a_saved_addon_brings_its_shipped_backbone(rebair):
+    wrap("tiny-edsr-x2", split="features").save_addon("mine")
+    status, out, errors = rebair("restore", "in.png", "--addon", "mine", "-o", "out.png")
+    assert (status, errors) == (0, "")
+    assert "with tiny-edsr-x2" in out
 
 
 def test_scale_1_sharpens_a_soft_photo(rebair):
@@ -112,7 +130,10 @@ def test_only_overwrite_replaces_an_earlier_result(rebair, tmp_path):
         ("restore in.png --backbone gone.pth -o out.png", "gone.pth: no such file"),
         ("restore in.png --backbone text.png -o out.png", "text.png is cut short"),
         ("restore in.png --addon gone -o out.png", "gone: there is no such folder"),
-        ("restore in.png --addon for-x2 -o out.png", "made for tiny-edsr-x2"),
+        (
+            "restore in.png --backbone tiny-edsr-x4 --addon for-x2 -o out.png",
+            "made for tiny-edsr-x2",
+        ),
         ("restore in.png --matcher magic -o out.png", "no matcher 'magic'"),
         ("restore in.png --scale 0 -o out.png", "scale must be"),
         ("restore in.png -o out.txt", "must end in"),

@@ -75,7 +75,10 @@ def test_the_network_is_what_the_restorer_runs(restorer):
     inputs = restorer.network_inputs(image, [reference])
     assert {tensor.device for tensor in inputs} == {restorer.device}
     result, usage = restorer.network(*inputs)
-    torch.testing.assert_close(result.cpu(), restorer(image, [reference]))
+    # The restorer then only takes away: where a reference ends, or the input disagrees.
+    offered, kept = result.cpu() - inputs[0].cpu(), restorer(image, [reference]) - inputs[0].cpu()
+    assert (kept.abs() <= offered.abs() + 1e-6).all()
+    assert ((kept - offered).abs() < 1e-6).float().mean() > 0.9
     assert usage.shape == (len(inputs[3]), 1, 160, 208)
     with pytest.raises(RebairError, match="at least one reference"):
         restorer.network_inputs(image, [])
