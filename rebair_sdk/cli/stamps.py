@@ -11,6 +11,7 @@ from pathlib import Path
 import safetensors.torch
 
 from rebair_sdk.inference.restorer import Restorer
+from rebair_sdk.inference.saved_matchers import record_of
 from rebair_sdk.io.saved import software_of
 from rebair_sdk.registry.versions import code_digest
 
@@ -33,6 +34,7 @@ class Stamps:
             settings,
             backbone.fingerprint().weights,
             (backbone.precision, restorer.precision, restorer.device.type, restorer.matcher_names),
+            [record_of(matcher).options for matcher in restorer.matchers],
             restorer.addon and restorer.addon.config,
             [hashlib.sha256(part).digest() for part in weights],
             sorted(map(_content, files)),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import time
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -13,6 +15,7 @@ from typer import Exit, Option
 import rebair_sdk
 from rebair_sdk.cli import options
 from rebair_sdk.cli.terminal import complain, progress_bar, say
+from rebair_sdk.errors import RebairError
 
 if TYPE_CHECKING:
     from rebair_sdk.training import Progress
@@ -39,7 +42,8 @@ def train(
         bool, Option("--tensorboard", help="Write curves and pictures in the add-on's folder.")
     ] = False,
     addon: Annotated[
-        str | None, Option(help="Start from a saved add-on, not from the shipped one.")
+        str | None,
+        Option(help="Start from this folder, file, URL or hf://, not the shipped add-on."),
     ] = None,
     preset: Annotated[
         str | None, Option(help="Start from nothing: standard, tiny, general, small or large.")
@@ -103,9 +107,14 @@ def train(
 
 def _addon_of_run(output: Path) -> str | None:
     """A run goes on with the add-on that it began with, whatever the default was then."""
-    from rebair_sdk.training.checkpoint import Checkpoint
+    from rebair_sdk.inference.addon_files import read_metadata
+    from rebair_sdk.training.checkpoint import NAME, Checkpoint
 
-    return str(output) if Checkpoint.find(output) else None
+    with suppress(RebairError, LookupError, ValueError, TypeError):
+        return str(output) if json.loads(read_metadata(output / NAME)["run"])["step"] else None
+    # Without a checkpoint that can be read, this says what is wrong with the folder, if anything.
+    Checkpoint.find(output)
+    return None
 
 
 def _gain(progress: Progress) -> str:

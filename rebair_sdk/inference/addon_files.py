@@ -1,59 +1,76 @@
-"""The folder in which an add-on is saved. docs/formats.md describes it."""
+"""An add-on on the disk, as a folder or as one file. docs/formats.md describes both.
 
-import json
+Either may come from a stranger, so all that is read has a limit.
+"""
+
 import os
+import stat
 import warnings
-import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
 import safetensors.torch
 import torch
-from pydantic import Field, ValidationError
+from torch import Tensor
 
 from rebair_sdk.backbones.backbone import Backbone
-from rebair_sdk.backbones.fingerprint import Fingerprint
 from rebair_sdk.errors import RebairError, RebairWarning, first_line
-from rebair_sdk.inference.saved_matchers import MatcherRecord, record_of
+from rebair_sdk.inference.addon_cards import is_edited, new_card, shared_card
+from rebair_sdk.inference.addon_manifest import FORMAT_VERSION, Manifest, parse_manifest
+from rebair_sdk.inference.addon_manifest import describe as describe
+from rebair_sdk.inference.saved_matchers import without_paths
+from rebair_sdk.inference.saved_plugins import matcher_plugins
 from rebair_sdk.matching.matcher import Matcher
 from rebair_sdk.refiner.addon import Addon
-from rebair_sdk.refiner.config import AddonConfig
-from rebair_sdk.utils.config import Config, complaint
-from rebair_sdk.utils.files import PathLike, as_path, existing_file, write_bytes
-from rebair_sdk.utils.serialization import check_format_version
+from rebair_sdk.utils.files import PathLike, as_path, existing_file, status_of, write_bytes
 
-FORMAT_VERSION = 3
 SHIPPED = Path(__file__).parents[1] / "weights" / "standard"
 CONFIG, WEIGHTS, CARD = "config.json", "addon.safetensors", "README.md"
-_SEAL = b"\n<!-- Once edited, this card is never rewritten: "
+SUFFIX = ".safetensors"
+"""Of an add-on in one file."""
+MOST_TEXT_BYTES, MOST_WEIGHT_BYTES = 2**20, 2**30
+"""The largest preset takes a tenth of the latter."""
+
+_MANIFEST_KEY, _CARD_KEY = "rebair_addon", "card"
 
 
-class Manifest(Config):
-    format_version: int
-    split: Literal["image", "features"]
-    feature_channels: int | None = Field(ge=1, le=4096)
-    layer: str | None
-    """Where the backbone was split, if that was at a named layer."""
-    backbone: Fingerprint
-    matchers: tuple[str | None, ...]
-    """None for a stage that goes on from the stage before."""
-    matcher_records: tuple[MatcherRecord | None, ...] = ()
-    addon: AddonConfig
+class SavedAddon(NamedTuple):
+    manifest: Manifest
+    addon: Addon
+    card: str = ""
+
+    def for_sharing(self) -> "SavedAddon":
+        """In today's format, with its plugins named, and without local paths."""
+        old = self.manifest
+        fields = {
+            "format_version": FORMAT_VERSION,
+            "matcher_records": tuple(one and without_paths(one) for one in old.matcher_records),
+            "plugins": old.plugins or matcher_plugins(old.matchers),
+        }
+        manifest = old.model_copy(update=fields)
+        return SavedAddon(manifest, self.addon, shared_card(self.card, manifest, self.addon))
+
+    def write(self, path: Path, replace: bool = True) -> None:
+        """As one file if the name ends in `SUFFIX`, and else as a folder."""
+        weights = {name: w.cpu().contiguous() for name, w in self.addon.state_dict().items()}
+        text = self.manifest.model_dump_json(indent=2) + "\n"
+        if names_one_file(path):
+            _check_replaceable(path)
+            metadata = {_MANIFEST_KEY: text, _CARD_KEY: self.card}
+            write_bytes(path, safetensors.torch.save(weights, metadata), replace=replace)
+            return
+        check_can_hold_addon(path)
+        write_bytes(path / WEIGHTS, safetensors.torch.save(weights), replace=replace)
+        write_bytes(path / CONFIG, text.encode())
+        card = path / CARD
+        if not (card.exists() and is_edited(card.read_bytes().decode(errors="replace"))):
+            write_bytes(card, self.card.encode(errors="replace"))
 
 
-def describe(addon: Addon, backbone: Backbone, matchers: Sequence[Matcher | None]) -> Manifest:
-    split = backbone.spec.split
-    return Manifest(
-        format_version=FORMAT_VERSION,
-        split="features" if addon.feature_channels else "image",
-        feature_channels=addon.feature_channels,
-        layer=split if addon.feature_channels and isinstance(split, str) else None,
-        backbone=backbone.fingerprint(),
-        matchers=tuple(None if one is None else one.label for one in matchers),
-        matcher_records=tuple(None if one is None else record_of(one) for one in matchers),
-        addon=addon.config,
-    )
+def names_one_file(path: Path) -> bool:
+    return path.suffix.lower() == SUFFIX and not path.is_dir()
 
 
 def check_can_hold_addon(folder: Path) -> None:
@@ -69,62 +86,81 @@ def check_can_hold_addon(folder: Path) -> None:
 
 
 def save(
-    folder: PathLike,
+    path: PathLike,
     addon: Addon,
     backbone: Backbone,
     matchers: Sequence[Matcher | None],
     notes: Mapping[str, str],
 ) -> None:
-    folder, manifest = as_path(folder), describe(addon, backbone, matchers)
-    check_can_hold_addon(folder)
-    weights = {name: weight.cpu().contiguous() for name, weight in addon.state_dict().items()}
-    write_bytes(folder / WEIGHTS, safetensors.torch.save(weights))
-    write_bytes(folder / CONFIG, manifest.model_dump_json(indent=2).encode() + b"\n")
-    if not _is_edited(folder / CARD):
-        write_bytes(folder / CARD, _sealed(_card(manifest, addon, notes).encode()))
+    path, manifest = as_path(path), describe(addon, backbone, matchers)
+    saved = SavedAddon(manifest, addon, new_card(manifest, addon, notes))
+    (saved.for_sharing() if names_one_file(path) else saved).write(path)
+
+
+def read_folder(folder: Path) -> SavedAddon:
+    manifest, card = read_manifest(folder), folder / CARD
+    return SavedAddon(manifest, read_addon(folder, manifest), read_card(card))
+
+
+def read_file(path: Path) -> SavedAddon:
+    metadata = read_metadata(_within(path, "add-on", MOST_WEIGHT_BYTES))
+    if _MANIFEST_KEY not in metadata:
+        raise RebairError(
+            f"{path} is not an add-on in one file: if it is a part of one, give its folder."
+        )
+    if max(map(len, metadata.values())) > MOST_TEXT_BYTES:
+        raise RebairError(f"{path} has a description of more than {MOST_TEXT_BYTES >> 20} MB.")
+    manifest = parse_manifest(metadata[_MANIFEST_KEY], path)
+    return SavedAddon(manifest, read_weights(path, manifest), metadata.get(_CARD_KEY, ""))
 
 
 def read_manifest(folder: PathLike) -> Manifest:
     folder = as_path(folder)
     if not folder.is_dir():
         raise RebairError(f"Cannot read the add-on {folder}: there is no such folder.")
-    path = existing_file(folder / CONFIG, "add-on's description")
-    try:
-        fields = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise RebairError(f"{path} is not valid JSON: {first_line(error)}.") from error
-    check_format_version(
-        fields.get("format_version") if isinstance(fields, dict) else None, FORMAT_VERSION, path
-    )
-    try:
-        manifest = Manifest.model_validate(fields)
-    except ValidationError as error:
-        raise RebairError(f"{path} does not describe an add-on: {complaint(error)}.") from error
-    if len(manifest.matchers) != len(manifest.addon.stages) or not manifest.matchers[0]:
-        raise RebairError(f"{path} does not name one matcher for each stage.")
-    return manifest
+    return read_config(folder / CONFIG)
 
 
 def read_addon(folder: PathLike, manifest: Manifest) -> Addon:
-    path = existing_file(Path(folder) / WEIGHTS, "add-on's weights")
+    return read_weights(Path(folder) / WEIGHTS, manifest)
+
+
+def read_config(path: Path) -> Manifest:
+    return parse_manifest(_within(path, "add-on's description", MOST_TEXT_BYTES).read_bytes(), path)
+
+
+def read_card(path: Path) -> str:
+    """Empty if there is none to read, since an add-on works without it."""
+    with suppress(RebairError):
+        return _within(path, "card", MOST_TEXT_BYTES).read_bytes().decode(errors="replace")
+    return ""
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    """Of any safetensors file, without reading its tensors."""
     try:
-        weights = {name: w.float() for name, w in safetensors.torch.load(path.read_bytes()).items()}
-    except safetensors.SafetensorError as error:
-        raise RebairError(f"{path} is cut short or damaged: {first_line(error)}.") from error
+        with safetensors.safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    except (safetensors.SafetensorError, OSError) as error:
+        raise _damaged(path, error) from error
+
+
+def read_weights(path: Path, manifest: Manifest) -> Addon:
+    weights = _tensors(_within(path, "add-on's weights", MOST_WEIGHT_BYTES))
     # Without memory at first, since a description can ask for any amount.
     with torch.device("meta"):
         addon = Addon(manifest.addon, manifest.feature_channels)
     layers = addon.state_dict()
     if {n: w.shape for n, w in layers.items()} != {n: w.shape for n, w in weights.items()}:
-        raise RebairError(f"{path} does not have the layers that {CONFIG} describes.")
+        raise RebairError(f"{path} does not have the layers that its description lists.")
     laid_out = {n: torch.empty_like(layers[n], device="cpu").copy_(w) for n, w in weights.items()}
     addon.load_state_dict(laid_out, assign=True)
-    if not all(weight.isfinite().all() for weight in weights.values()):
+    if not all(weight.isfinite().all() for weight in laid_out.values()):
         raise RebairError(f"{path} is damaged: some weights are not numbers.")
     return addon
 
 
-def check_fit(folder: PathLike, manifest: Manifest, backbone: Backbone) -> None:
+def check_fit(name: str, manifest: Manifest, backbone: Backbone) -> None:
     """Refuse a backbone of the wrong shape, and warn of one with other weights."""
     made_for, given = manifest.backbone, backbone.fingerprint()
     fits = made_for.scale == given.scale
@@ -132,36 +168,40 @@ def check_fit(folder: PathLike, manifest: Manifest, backbone: Backbone) -> None:
         fits = fits and made_for.shapes == given.shapes
     if not fits:
         raise RebairError(
-            f"The add-on {folder} was made for {made_for.name} (x{made_for.scale}) and does not "
+            f"The add-on {name} was made for {made_for.name} (x{made_for.scale}) and does not "
             f"fit {given.name} (x{given.scale}): use that backbone, or train a new add-on."
         )
     if made_for.weights != given.weights:
         message = (
-            f"The add-on {folder} was trained behind {made_for.name}, "
+            f"The add-on {name} was trained behind {made_for.name}, "
             f"and {given.name} has other weights, so it may help less."
         )
-        warnings.warn(message, RebairWarning, stacklevel=4)
+        warnings.warn(message, RebairWarning, stacklevel=3)
 
 
-def _sealed(card: bytes) -> bytes:
-    return card + _SEAL + b"%08x -->\n" % zlib.crc32(card)
+def _check_replaceable(path: Path) -> None:
+    """Backbones and checkpoints have the same suffix."""
+    with suppress(RebairError):
+        status = status_of(path)
+        if not (status and status.st_size) or _MANIFEST_KEY in read_metadata(path):
+            return
+    raise RebairError(f"{path} exists and is not an add-on in one file: choose another name.")
 
 
-def _is_edited(card: Path) -> bool:
-    return card.exists() and (text := card.read_bytes()) != _sealed(text.partition(_SEAL)[0])
+def _within(path: Path, kind: str, most_bytes: int) -> Path:
+    if (status := status_of(path)) and not stat.S_ISREG(status.st_mode):
+        raise RebairError(f"Cannot read the {kind} {path}: it is a folder or a device.")
+    if status and status.st_size > most_bytes:
+        raise RebairError(f"Cannot read the {kind} {path}: the limit is {most_bytes >> 20} MB.")
+    return existing_file(path, kind)
 
 
-def _card(manifest: Manifest, addon: Addon, notes: Mapping[str, str]) -> str:
-    rows = {
-        "Backbone": f"{manifest.backbone.name} (x{manifest.backbone.scale})",
-        "Split": manifest.split,
-        "Matchers": ", ".join(filter(None, manifest.matchers)),
-        "Parameters": f"{sum(weight.numel() for weight in addon.parameters()):,}",
-        **notes,
-    }
-    # An indented block, so that a file's name stays text whatever it contains.
-    facts = "".join(f"    {key}: {' '.join(value.split())}\n" for key, value in rows.items())
-    return (
-        "# A rebair-sdk add-on\n\nIt adds detail from reference photos to a frozen backbone, "
-        f"whose weights it lacks.\nLoad it with `wrap(backbone, addon=folder)`.\n\n{facts}"
-    )
+def _tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(path.read_bytes())
+    except (safetensors.SafetensorError, KeyError, RuntimeError) as error:  # A type torch lacks.
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, error: Exception) -> RebairError:
+    return RebairError(f"{path} is cut short or damaged: {first_line(error)}.")

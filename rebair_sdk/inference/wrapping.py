@@ -1,7 +1,8 @@
 """`wrap`: choosing the parts of a restorer."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, get_args
 
 import torch
@@ -9,17 +10,19 @@ import torch
 from rebair_sdk.backbones.adaptation import Adaptation, load_adaptation
 from rebair_sdk.backbones.loading import load_backbone
 from rebair_sdk.errors import RebairError
-from rebair_sdk.inference import addon_files
+from rebair_sdk.inference import addon_files, addon_sources
+from rebair_sdk.inference.addon_manifest import Manifest
 from rebair_sdk.inference.network import Network, Quality
 from rebair_sdk.inference.network_runner import NetworkRunner
 from rebair_sdk.inference.restorer import Restorer
-from rebair_sdk.inference.saved_matchers import MatcherRecord, warn_of_other_matchers
+from rebair_sdk.inference.saved_matchers import harmless_options, warn_of_other_matchers
+from rebair_sdk.inference.saved_plugins import check_matcher_installed, naming_missing_plugin
 from rebair_sdk.matching.matcher import Matcher, load_matcher
 from rebair_sdk.refiner.addon import Addon
 from rebair_sdk.refiner.config import AddonConfig, StageConfig
 from rebair_sdk.utils.config import Role
 from rebair_sdk.utils.devices import DTYPES, Precision
-from rebair_sdk.utils.files import PathLike, as_path
+from rebair_sdk.utils.files import PathLike
 
 MatcherChoice = str | Matcher
 
@@ -46,8 +49,8 @@ def wrap(
 
     Args:
         model: An `nn.Module` from N x C x H x W in 0..1 to the same, a checkpoint, or a name.
-        addon: "auto" for the shipped one, a saved one's folder, an `AddonConfig` for a new one
-            to train, or None for the bare backbone.
+        addon: "auto" for the shipped one, a saved one (a folder, a file, a URL or hf://), an
+            `AddonConfig` for a new one to train, or None for the bare backbone.
         split: Where the add-on meets the model: "image", "features" (the plugin's feature split)
             or the name of the model's last layer. The last two give a saved image-space add-on
             feature paths to train. "auto" leaves a saved add-on as it is, and gives a new one the
@@ -71,35 +74,36 @@ def wrap(
         raise RebairError(f"The tile must be auto, none or at least 16 pixels, not {tile!r}.")
     if quality not in get_args(Quality):
         raise RebairError(f"The quality must be best or fast, not {quality!r}.")
-    saved, folder = None, None
+    saved, stages, name = None, None, "new"
     if isinstance(addon, str | os.PathLike):
-        folder = addon_files.SHIPPED if addon == "auto" else as_path(addon)
-        saved = addon_files.read_manifest(folder)
+        name = "shipped" if addon == "auto" else addon_sources.name_of(addon)
+        saved, stages, _ = addon_sources.read_saved(
+            addon_files.SHIPPED if addon == "auto" else addon
+        )
     elif addon is not None and not isinstance(addon, AddonConfig):
-        raise RebairError(f'addon= is "auto", a folder, an AddonConfig or None, not {addon!r}.')
-    backbone = load_backbone(model, split, plugin, settings, device)
-    backbone.tile = tile
-
-    stages, name = None, "new"
-    if saved and folder:
-        if addon != "auto":
-            addon_files.check_fit(folder, saved, backbone)
-        if saved.split == "features":
-            backbone.require_features(saved.layer, saved.feature_channels, f"The add-on {folder}")
-        stages = addon_files.read_addon(folder, saved)
-        name = "shipped" if addon == "auto" else str(folder)
-        if saved.split == "image" and split not in ("auto", "image"):
-            stages = stages.with_features(backbone.feature_channels)
-    elif isinstance(addon, AddonConfig):
+        raise RebairError(
+            f'addon= is "auto", a path, a URL, an AddonConfig or None, not {addon!r}.'
+        )
+    with naming_missing_plugin(name, saved.plugins if saved else ()):
+        backbone = load_backbone(model, split, plugin, settings, device)
+        backbone.tile = tile
+        if saved and addon != "auto":
+            addon_files.check_fit(name, saved, backbone)
+        if saved and saved.split == "features":
+            backbone.require_features(saved.layer, saved.feature_channels, f"The add-on {name}")
+    if isinstance(addon, AddonConfig):
         stages = Addon(addon, backbone.feature_channels if backbone.spec.split else None)
+    elif saved and stages and saved.split == "image" and split not in ("auto", "image"):
+        stages = stages.with_features(backbone.feature_channels)
 
     runner = None
     if stages:
         defaults = saved.matchers if saved else _default_matchers(stages.config)
         roles = [stage.role for stage in stages.config.stages]
-        records = saved.matcher_records if saved else ()
-        chosen = _choose_matchers(matchers or (), roles, defaults, records)
-        warn_of_other_matchers(name, defaults, records, chosen)
+        chosen = _choose_matchers(
+            matchers or (), roles, defaults, partial(_own_matcher, name, saved)
+        )
+        warn_of_other_matchers(name, defaults, saved.matcher_records if saved else (), chosen)
         runner = NetworkRunner(Network(stages, chosen, quality), compile)
     return Restorer(
         backbone, runner, name, _adaptation(adapt), None if precision == "auto" else precision
@@ -116,11 +120,19 @@ def _default_matchers(config: AddonConfig) -> list[str | None]:
     ]
 
 
+def _own_matcher(addon: str, saved: Manifest | None, stage: int, name: str) -> Matcher:
+    if saved is None:
+        return load_matcher(name)
+    check_matcher_installed(addon, name, saved.plugins)
+    record = dict(enumerate(saved.matcher_records)).get(stage)
+    return load_matcher(name, **harmless_options(addon, name, record))
+
+
 def _choose_matchers(
     choices: MatcherChoice | Sequence[MatcherChoice | None],
     roles: Sequence[Role],
     defaults: Sequence[str | None],
-    records: Sequence[MatcherRecord | None],
+    load_default: Callable[[int, str], Matcher],
 ) -> list[Matcher | None]:
     """One for each stage. Choices go to the stages of their role, or else in order."""
     listed = (
@@ -129,9 +141,8 @@ def _choose_matchers(
     given = [None if choice is None else _as_matcher(choice) for choice in listed]
     by_role = {matcher.role: matcher for matcher in given if matcher}
     if len(by_role) == len(given) and by_role.keys() <= set(roles):
-        options = {stage: record.options for stage, record in enumerate(records) if record}
         return [
-            by_role.get(role) or (load_matcher(name, **options.get(stage, {})) if name else None)
+            by_role.get(role) or (load_default(stage, name) if name else None)
             for stage, (role, name) in enumerate(zip(roles, defaults, strict=True))
         ]
     if len(given) != len(roles) or not given[0]:
