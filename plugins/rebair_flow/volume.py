@@ -22,8 +22,7 @@ class CostVolume:
 
     def __init__(self, ours: Tensor, theirs: Tensor, distance_weight: Tensor) -> None:
         self._size = height, width = size_of(ours)
-        self._blocks = rows, columns = -(-height // BLOCK), -(-width // BLOCK)
-        self._block = -(-height // rows), -(-width // columns)
+        self._blocks, self._block = zip(_divided(height), _divided(width), strict=True)
         window = self._block[0] + 2 * MARGIN, self._block[1] + 2 * MARGIN
         windows = self._padded(theirs).unfold(2, window[0], self._block[0])
         windows = windows.unfold(3, window[1], self._block[1]).permute(0, 2, 3, 1, 4, 5)
@@ -60,6 +59,14 @@ class CostVolume:
         (i, j), pattern = self._blocks, "(r i j) (y x) c -> r c (i y) (j x)"
         planes = rearrange(values, pattern, i=i, j=j, y=self._block[0])
         return planes[..., : self._size[0], : self._size[1]]
+
+
+def _divided(side: int) -> tuple[int, int]:
+    """The number of blocks along a side, and their length."""
+    if side % BLOCK == 0:  # Said outright, it lets an export leave the side open.
+        return side // BLOCK, BLOCK
+    count = -(-side // BLOCK)
+    return count, -(-side // count)
 
 
 def _log_distances(block: Size, window: Size, device: torch.device, weight: Tensor) -> Tensor:

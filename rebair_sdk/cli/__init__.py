@@ -10,7 +10,17 @@ from typing import Annotated
 
 import typer
 
-from rebair_sdk.cli import degrade, demo, evaluate, new_plugin, plugins, restore, train
+from rebair_sdk.cli import (
+    degrade,
+    demo,
+    evaluate,
+    export,
+    new_plugin,
+    plugins,
+    restore,
+    share,
+    train,
+)
 from rebair_sdk.cli.allocator import keep_freed_memory
 from rebair_sdk.cli.terminal import complain, say
 from rebair_sdk.errors import RebairError, first_line
@@ -25,6 +35,8 @@ app = typer.Typer(
 app.command("demo")(demo.demo)
 app.command("restore")(restore.restore)
 app.command("train")(train.train)
+app.command("share")(share.share)
+app.command("export")(export.export)
 app.command("eval")(evaluate.evaluate)
 app.command("degrade")(degrade.degrade)
 app.command("plugins")(plugins.plugins)

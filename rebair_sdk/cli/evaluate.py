@@ -68,7 +68,8 @@ def evaluate(
                 processes=processes,
             )
     if processes.is_main and as_json:
-        typed = {"addon": addon, "set": settings, "adapt": adapt, "adapt_set": adapt_settings}
+        shown = addon if addon in ("auto", "none") else restorer.addon_name  # Without a token.
+        typed = {"addon": shown, "set": settings, "adapt": adapt, "adapt_set": adapt_settings}
         print(json.dumps(report.to_dict() | typed, indent=2))
     elif processes.is_main:
         _show(report, restorer.backbone.name)

@@ -20,7 +20,9 @@ Backbone = Annotated[
     str | None,
     Option(help=f"{BACKBONE_HELP} By default {DEFAULT_BACKBONE}, or an add-on's own shipped one."),
 ]
-Addon = Annotated[str, Option(help="A saved add-on's folder, auto (the shipped one) or none.")]
+Addon = Annotated[
+    str, Option(help="A saved add-on (folder, file, URL or hf://), auto (shipped) or none.")
+]
 Matchers = Annotated[
     list[str] | None, Option("--matcher", help="Replaces the matcher of its role; may be repeated.")
 ]
@@ -71,13 +73,12 @@ def wrapped(
 
 def _default_backbone(addon: str | AddonConfig) -> str:
     """A saved add-on is made for one backbone."""
-    from rebair_sdk.inference.addon_files import read_manifest
+    from rebair_sdk.inference.addon_sources import read_saved
     from rebair_sdk.registry import find_offer
-    from rebair_sdk.utils.files import as_path
 
     if not isinstance(addon, str) or addon in ("auto", "none"):
         return DEFAULT_BACKBONE
-    name = read_manifest(as_path(addon)).backbone.name
+    name = read_saved(addon).manifest.backbone.name
     return name if find_offer("rebair_backbones", name) else DEFAULT_BACKBONE
 
 

@@ -63,7 +63,11 @@ def restore(
         if save_state:
             if not adapt or processes.count > 1:
                 raise RebairError("--save-state needs --adapt, and a single process.")
-            weights = [as_path(backbone or ""), *as_path(addon).glob("*.safetensors")]
+            weights = [
+                as_path(backbone or ""),
+                as_path(addon),
+                *as_path(addon).glob("*.safetensors"),
+            ]
             check_state_file(as_path(save_state), weights, overwrite)
         restorer = options.wrapped(
             backbone,

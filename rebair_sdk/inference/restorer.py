@@ -15,6 +15,7 @@ from rebair_sdk.inference import addon_files
 from rebair_sdk.inference.masks import Mask, read_mask
 from rebair_sdk.inference.network import Network
 from rebair_sdk.inference.network_runner import NetworkRunner
+from rebair_sdk.inference.onnx_export import export_onnx
 from rebair_sdk.inference.pipeline import Pipeline, PipelineOutput, unrefined
 from rebair_sdk.inference.refining import refine
 from rebair_sdk.inference.result import Result
@@ -178,12 +179,16 @@ class Restorer(nn.Module):
         return Result.of(picture, normalized, outcome, names, backbone.note, held_back, sources)
 
     def save_addon(self, folder: PathLike, notes: Mapping[str, str] | None = None) -> None:
-        """Write config.json, addon.safetensors and a model card, to which `notes` adds rows."""
+        """Write a folder, or one file if the name ends in .safetensors. `notes` join its card."""
         if self.addon is None:
             raise RebairError("There is no add-on to save: this model was wrapped with addon=None.")
         addon_files.save(
             folder, self.addon, self.backbone, self.network.stage_matchers, notes or {}
         )
+
+    def export_onnx(self, path: PathLike, size: Size | None = None, overwrite: bool = True) -> None:
+        """Write `network` for results of one (height, width), or else of any multiples of 128."""
+        export_onnx(self.network, path, size, overwrite)
 
     def __repr__(self) -> str:
         weights = sum(weight.numel() for weight in self.parameters())

@@ -16,6 +16,7 @@ from rebair_sdk.inference import comparison
 from rebair_sdk.inference.pipeline import PipelineOutput
 from rebair_sdk.inference.usage import Detail, ReferenceUse, in_words, summarise_use
 from rebair_sdk.io import Picture, write_picture
+from rebair_sdk.io.file_objects import BinaryFile
 from rebair_sdk.io.normalization import Normalized
 from rebair_sdk.ops.resizing import resize
 from rebair_sdk.ops.sizes import size_of
@@ -121,8 +122,9 @@ class Result:
 
     def save(
         self,
-        path: PathLike,
+        path: PathLike | BinaryFile,
         *,
+        format: str | None = None,
         stamp: str | None = None,
         keep_private: bool = False,
         overwrite: bool = True,
@@ -130,17 +132,30 @@ class Result:
         """Write the image in the format that the suffix names, but never over its own sources.
 
         Args:
+            format: For a binary file object, such as "png".
             stamp: Joins its Software tag.
             keep_private: Keep the input's GPS position and serial numbers.
             overwrite: Whether any other file of that name is replaced.
         """
-        write_picture(self._picture, path, stamp, keep_private=keep_private, overwrite=overwrite)
+        write_picture(
+            self._picture,
+            path,
+            stamp,
+            format=format,
+            keep_private=keep_private,
+            overwrite=overwrite,
+        )
 
     def save_comparison(
-        self, path: PathLike, *, stamp: str | None = None, overwrite: bool = True
+        self,
+        path: PathLike | BinaryFile,
+        *,
+        format: str | None = None,
+        stamp: str | None = None,
+        overwrite: bool = True,
     ) -> None:
         """Write the `comparison`."""
-        write_picture(self._comparison(), path, stamp, overwrite=overwrite)
+        write_picture(self._comparison(), path, stamp, format=format, overwrite=overwrite)
 
     def _version(self, which: str) -> Picture:
         if which not in _VERSIONS:

@@ -169,7 +169,7 @@ class Matcher(nn.Module):
     def checked_match(self, pairs: PairBatch) -> Match:
         """`match_batch`, held to the contract."""
         match = self.match_batch(pairs)
-        self._check_shapes(match, len(pairs.references.owners), pairs.images)
+        self._check_shapes(match, pairs.references.owners.shape[0], pairs.images)
         return match.within(pairs.references)
 
     @torch.no_grad()

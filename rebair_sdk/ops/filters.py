@@ -45,6 +45,9 @@ def blur(planes: Tensor, taps: Taps = NARROW, stride: int = 1) -> Tensor:
     """With `taps` along both axes. H and W are multiples of `stride`."""
     count, channels, height, width = planes.shape
     padded = F.pad(planes, ((len(taps) - stride) // 2,) * 4, "replicate")
+    if isinstance(planes.numel(), torch.SymInt):  # An export with open sizes needs fixed groups.
+        kernel = _kernel(taps, channels, planes.device)
+        return F.conv2d(padded, kernel, stride=stride, groups=channels)
     if taps == NARROW and stride == 1 and planes.numel() >= _LARGE:
         for _ in range(2):
             padded = padded[..., 1:, :].lerp(padded[..., :-1, :], 0.5)

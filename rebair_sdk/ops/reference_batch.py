@@ -82,7 +82,7 @@ class ReferenceBatch(NamedTuple):
     def for_each(self, planes: Tensor) -> Tensor:
         """From N x C x H x W for the images to R x C x H x W for their references."""
         if len(planes) == 1:
-            return planes.expand(len(self.owners), -1, -1, -1)
+            return planes.expand(self.owners.shape[0], -1, -1, -1)
         if planes.stride(1) == 1:  # Channels last, and they stay there.
             return planes.permute(0, 2, 3, 1).index_select(0, self.owners).permute(0, 3, 1, 2)
         return planes.index_select(0, self.owners)

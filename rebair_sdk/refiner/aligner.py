@@ -78,7 +78,7 @@ class Aligner(nn.Module):
         """From the `ImageEncoder`'s features."""
         (flow, state, *_), context = start, references.for_each(self.context(features))
         state = (
-            context.new_zeros(len(flow), *size_of(flow), STATE_CHANNELS).permute(0, 3, 1, 2)
+            context.new_zeros(flow.shape[0], *size_of(flow), STATE_CHANNELS).permute(0, 3, 1, 2)
             if state is None
             else state
         )

@@ -154,6 +154,15 @@ def test_a_bad_download_is_explained_and_not_kept(
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
+def test_commands_take_a_url_and_show_no_secret(site, folder, scenes, rebair):
+    wrap("tiny-edsr-x2", addon=small_addon("pixels"), matchers=["shift"]).save_addon(folder)
+    assert rebair("share", folder, "-o", folder.parent / "x2.safetensors")[0] == 0
+    url = f"{site.url}/x2.safetensors"
+    status, output, errors = rebair("eval", scenes, "--json", "--addon", f"{url}?token=secret")
+    assert (status, json.loads(output)["addon"]) == (0, url)
+    assert "secret" not in output + errors
+
+
 HUB = """
 import sys
 from rebair_sdk import RebairError

@@ -78,6 +78,8 @@ def test_a_result_is_that_of_the_paths_and_never_replaces_an_open_file(path, tmp
             result = restorer.restore(image, references)
             assert torch.equal(result.image, due.image)
     assert result.references[0].name == str(reference)
+    result.save(saved := io.BytesIO(), format="png")
+    assert (read_picture(saved).to_array() == due.to_array()).all()
     for source in (path, reference):
         with pytest.raises(RebairError, match="is an input or a reference"):
             result.save(source)
