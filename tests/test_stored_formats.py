@@ -55,6 +55,14 @@ def test_a_stored_addon_gives_its_output_and_its_run_resumes(folder, tmp_path):
     assert load_file(copy / "training.safetensors")["optimizer1/0.step"] == 4
 
 
+def test_a_stored_addon_in_one_file_gives_the_output_of_its_folder():
+    restorer = wrap(
+        backbone(), addon=FOLDER / "4/pixels.safetensors", matchers=[Shift()], precision="fp32"
+    )
+    expected = load_file(FOLDER / "4/pixels/output.safetensors")["output"]
+    torch.testing.assert_close(restorer(photo(12, 12), [photo(30, 30), photo(28, 40, 1)]), expected)
+
+
 def test_the_addon_that_was_shipped_in_format_1_gives_its_output_and_still_gains():
     folder, image = FOLDER / "1/general", resize(photo(50, 50)[..., 1:49, 1:49], (12, 12))
     fixed = wrap("tiny-edsr-x4", addon=folder, matchers=[Shift(), Shift()], precision="fp32")
