@@ -12,7 +12,7 @@ USAGE_CELL = 4
 """Maps have one value for this many pixels each way, to stay small for many references."""
 
 _LEAST_USE = 0.05
-"""A reference with less attention where it exists, such as an unrelated one, covers nothing."""
+"""Of the attention on a tile. References with less, such as unrelated ones, cover nothing."""
 _FADE = 11
 """In cells: how far inside a reference's edge its detail is whole."""
 
@@ -23,10 +23,10 @@ def add_coverage(
     """Write into N x 1 x H/4 x W/4 what R x 1 x h x w `shares` cover of numbered images' tiles."""
     cells = shares[..., ::USAGE_CELL, ::USAGE_CELL]
     exists = cells > 0
-    in_use = cells.sum((2, 3), True) > _LEAST_USE * exists.sum((2, 3), True)
-    counts = cells.new_zeros(len(tiles), *cells.shape[1:])
-    counts.index_add_(0, owners, torch.logical_and(exists, in_use).to(counts)).clamp_(max=1)
-    for (image, tile), covered in zip(tiles, counts, strict=True):
+    use = cells.sum((2, 3), True) / (exists.sum((2, 3), True) + 1)
+    reach = cells.new_zeros(len(tiles), *cells.shape[1:]).index_add_(0, owners, exists * use)
+    covers = reach > _LEAST_USE * reach.amax((2, 3), True)
+    for (image, tile), covered in zip(tiles, covers, strict=True):
         core, region = (Region(*(-(-n // USAGE_CELL) for n in part)) for part in tile)
         core.of(coverage[image]).copy_(core.within(region).of(covered))
 

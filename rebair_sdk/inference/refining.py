@@ -19,6 +19,8 @@ from rebair_sdk.utils.validation import check_finite
 Photos = Sequence[Sequence[Reference]]
 """A list for each image."""
 
+_LEAST_CHANGE = 0.3 / 255
+"""As RMS. If references do less to the reduced photo, they do not fit it."""
 _FINE_SHARE = 0.5
 """Of what is finer than the true resolution. The input cannot place it exactly."""
 
@@ -64,12 +66,12 @@ def _from_true_resolution(
     pipeline: Pipeline, run: RunNetwork, photos: Photos, factor: int, keeps_usage: bool
 ) -> PipelineOutput:
     """Undo a wide blur where it spans few pixels, and then enlarge that with the references."""
-    if factor == 1:
-        return pipeline.run(run, photos, 1, keeps_usage)
     size = scaled(size_of(pipeline.images), 1 / factor)
     small = pipeline._replace(images=resize(pipeline.images, size), size=size)
-    sharpened = small.run(run, photos, 1, False).image.clamp(0, 1)
-    output = pipeline._replace(images=sharpened).run(run, photos, 1, keeps_usage)
+    coarse = small.run(run, photos, 1, False) if factor > 1 else None
+    if not coarse or (coarse.image - coarse.restored).square().mean() < _LEAST_CHANGE**2:
+        return pipeline.run(run, photos, 1, keeps_usage)
+    output = pipeline._replace(images=coarse.image.clamp(0, 1)).run(run, photos, 1, keeps_usage)
     restored = pipeline.backbone.at_size(pipeline.images, pipeline.size)
     check_finite(restored, f"The result of {pipeline.backbone.name}")
     return output._replace(restored=restored, image=output.restored.lerp(output.image, _FINE_SHARE))

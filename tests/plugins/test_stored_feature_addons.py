@@ -46,9 +46,7 @@ def store(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_it_gives_the_same_output_through_the_written_split(name, monkeypatch):
-    # What these random add-ons write contradicts the input, and all of it is to be compared.
-    monkeypatch.setattr("rebair_sdk.inference.consistency._TOLERANCE", float("inf"))
+def test_it_gives_the_same_output_through_the_written_split(name):
     folder, model = FOLDER / name.replace("/", "-"), backbone(name)
     assert json.loads((folder / "config.json").read_text())["layer"]
     assert not isinstance(wrap(model, addon=folder).backbone.spec.split, str)
