@@ -4,6 +4,8 @@ import pytest
 
 NO_CUDA = "needs a CUDA GPU"
 NO_DATA = "an extra check on the unpublished data in REBAIR_DATA: see tests/fixtures/README.md"
+NO_CHROMIUM = "needs Chromium or Chrome on the PATH"
+"""Not one of the two: .ci/run installs it, so only a run without `--strict-skips` may lack it."""
 
 
 def _judged(report):

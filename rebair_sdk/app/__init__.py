@@ -1,0 +1,1 @@
+"""The page behind `rebair app`. Its modules need the extra `app`."""
