@@ -22,6 +22,7 @@ from rebair_sdk.cli import (
     train,
 )
 from rebair_sdk.cli.allocator import keep_freed_memory
+from rebair_sdk.cli.page import page
 from rebair_sdk.cli.terminal import complain, say
 from rebair_sdk.errors import RebairError, first_line
 
@@ -34,6 +35,7 @@ app = typer.Typer(
 )
 app.command("demo")(demo.demo)
 app.command("restore")(restore.restore)
+app.command("app")(page)
 app.command("train")(train.train)
 app.command("share")(share.share)
 app.command("export")(export.export)

@@ -8,11 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rebair_sdk.errors import RebairError
-from rebair_sdk.io import SUFFIXES, check_output_name, expand_folder
+from rebair_sdk.io import SUFFIXES, check_output_name, expand_folder, lossless_suffix
 from rebair_sdk.utils.files import as_path, check_can_write, check_not_originals, status_of
-
-_LOSSLESS = (".png", ".tif", ".tiff", ".exr")
-_WITH_FLOATS = {".hdr": ".exr", ".pfm": ".tif"}
 
 
 class Job(NamedTuple):
@@ -57,9 +54,9 @@ def plan_outputs(
 
 def _result_name(source: Path, shares_stem: bool) -> str:
     """Phones and cameras keep a photo in two formats under one name."""
-    if (suffix := source.suffix.lower()) in _LOSSLESS:
+    if (suffix := lossless_suffix(source)) == source.suffix.lower():
         return source.name
-    return (source.name if shares_stem else source.stem) + _WITH_FLOATS.get(suffix, ".png")
+    return (source.name if shares_stem else source.stem) + suffix
 
 
 def check_outputs(jobs: Sequence[Job], references: Sequence[Path], overwrite: bool) -> None:

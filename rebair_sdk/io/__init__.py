@@ -3,7 +3,7 @@
 from rebair_sdk.io.folders import SUFFIXES, expand_folder, images_in
 from rebair_sdk.io.picture import Picture, check_size
 from rebair_sdk.io.reading import ImageLike, as_picture, read_photo, read_picture
-from rebair_sdk.io.writing import check_output_name, check_writable, write_picture
+from rebair_sdk.io.writing import check_output_name, check_writable, lossless_suffix, write_picture
 
 __all__ = [
     "SUFFIXES",
@@ -15,6 +15,7 @@ __all__ = [
     "check_writable",
     "expand_folder",
     "images_in",
+    "lossless_suffix",
     "read_photo",
     "read_picture",
     "write_picture",

@@ -36,6 +36,13 @@ _OPAQUE = (*_JPEG, ".bmp")
 _LONGEST_SIDES = {".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}
 _SYNONYMS = {".jpeg": ".jpg", ".tiff": ".tif"}
 _RINGING = 1.5
+_LOSSLESS, _WITH_FLOATS = (".png", *_TIFF, ".exr"), {".hdr": ".exr", ".pfm": ".tif"}
+
+
+def lossless_suffix(source: Path) -> str:
+    """That of a format which holds all of a result made from this file."""
+    suffix = source.suffix.lower()
+    return suffix if suffix in _LOSSLESS else _WITH_FLOATS.get(suffix, ".png")
 
 
 def check_output_name(path: Path) -> None:
