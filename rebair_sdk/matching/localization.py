@@ -16,6 +16,7 @@ from rebair_sdk.matching.keypoints import Keypoints, find_keypoints, pair_up
 from rebair_sdk.matching.planes import KEYPOINT_TOLERANCE, PlaneFit, fit_planes, plausible
 from rebair_sdk.matching.ransac import fit_homographies
 from rebair_sdk.matching.searchable import Searchable
+from rebair_sdk.ops import to_device
 from rebair_sdk.ops.colour import to_grey
 from rebair_sdk.ops.homographies import Points, map_points, translation
 from rebair_sdk.ops.resizing import resize
@@ -94,12 +95,10 @@ def _by_search(
     search: Search, restored: Tensor, pairs: Sequence[tuple[int, S]]
 ) -> Iterator[Localization[S]]:
     size, device, first = size_of(restored), restored.device, pairs[0][0]
-    owners = torch.tensor([owner - first for owner, _ in pairs])
     found = search(
         thumbnails.make(restored[first : pairs[-1][0] + 1]),
         torch.cat([photo.thumbnail(device) for _, photo in pairs]),
-        # MPS would read the source after it has been freed.
-        owners.to(device, non_blocking=device.type == "cuda"),
+        to_device([owner - first for owner, _ in pairs], device),
     )
     if found is None:
         nothing = np.zeros((0, 2))
