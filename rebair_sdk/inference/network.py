@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from rebair_sdk.errors import RebairError
 from rebair_sdk.matching.matcher import Match, Matcher, PairBatch
 from rebair_sdk.ops.reference_batch import ReferenceBatch
-from rebair_sdk.refiner.addon import Addon
+from rebair_sdk.refiner.addon import Addon, RefinerOutput
+from rebair_sdk.refiner.aligner import Alignment
 from rebair_sdk.refiner.config import AligningStageConfig
 from rebair_sdk.refiner.inputs import FeaturePaths, MatchedReferences, RefinerInput
 from rebair_sdk.utils.devices import Precision
@@ -62,6 +63,12 @@ class Network(nn.Module):
             and all(matcher is None or matcher.capturable for matcher in self.stage_matchers)
         )
 
+    @property
+    def can_follow(self) -> bool:
+        """Whether a flow that is nearly right can take the place of all matching."""
+        aligns = all(isinstance(stage, AligningStageConfig) for stage in self.addon.config.stages)
+        return aligns and not any(self.stage_matchers[1:])
+
     def forward(
         self,
         restored: Tensor,
@@ -93,14 +100,27 @@ class Network(nn.Module):
             The result, N x 3 x H x W and unclamped, and how far each reference was used,
             R x 1 x H x W in 0..1.
         """
+        tensors = restored, enlarged, scale, references, homographies, sizes, owners
+        refined = self.refine(*tensors, feature_paths=feature_paths, precision=precision, **hints)
+        return refined.image, refined.usage
+
+    def refine(
+        self,
+        *tensors: Tensor,
+        feature_paths: FeaturePaths | None = None,
+        precision: Precision | None = None,
+        start: Alignment | None = None,
+        **hints: Any,
+    ) -> RefinerOutput:
+        """`forward`, with all that the stages found. `start` needs `can_follow`."""
         if self.addon.feature_channels and feature_paths is None:
             raise RebairError("Feature paths need the backbone too: call the restorer.")
-        batch = ReferenceBatch(references, homographies, sizes, owners)
+        (restored, enlarged, scale), batch = tensors[:3], ReferenceBatch(*tensors[3:])
         pairs = PairBatch(restored, batch, restored.detach(), enlarged.detach(), scale, **hints)
-        refined = self.addon(
+        return self.addon(
             RefinerInput(restored, enlarged, scale, feature_paths),
             Matching(self.stage_matchers, pairs),
             precision or self.precision,
             (0,) if self.quality == "fast" else None,
+            None if start is None else (batch, start),
         )
-        return refined.image, refined.usage

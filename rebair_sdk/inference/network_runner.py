@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.inference.network import Network
 from rebair_sdk.ops.casting import WeightCasts
+from rebair_sdk.refiner.addon import RefinerOutput
 from rebair_sdk.utils.compat import compiler_failure
 from rebair_sdk.utils.devices import DTYPES
 
@@ -52,13 +54,17 @@ class NetworkRunner:
                 self._graph = _Graph(self._run, inputs, key)
             return self._graph.replay(inputs)
 
+    def refine(self, *inputs: Tensor, **hints: Any) -> RefinerOutput:
+        """As `Network.refine`. It is neither compiled nor replayed."""
+        with self._cast_weights():
+            return self.network.refine(*inputs, **hints)
+
     def reset(self) -> None:
         """Drop what was made for the last device and precision."""
         with self._lock:
             self._casts = self._graph = self._last_key = None
 
     def _run(self, *inputs: Tensor, **hints: Any) -> tuple[Tensor, Tensor]:
-        network = self.network
         if self._compiled:
             try:
                 return self._compiled(*inputs, **hints)
@@ -69,11 +75,14 @@ class NetworkRunner:
                     f"Cannot compile the network ({first_line(cause)}): "
                     "install a C++ compiler, or leave out compile=True."
                 ) from error
-        if network.precision == "fp32" or torch.is_grad_enabled():
-            return network(*inputs, **hints)
-        self._casts = self._casts or WeightCasts(network, DTYPES[network.precision])
-        with self._casts.in_use():
-            return network(*inputs, **hints)
+        with self._cast_weights():
+            return self.network(*inputs, **hints)
+
+    def _cast_weights(self) -> AbstractContextManager[object]:
+        if self.network.precision == "fp32" or torch.is_grad_enabled():
+            return nullcontext()
+        self._casts = self._casts or WeightCasts(self.network, DTYPES[self.network.precision])
+        return self._casts.in_use()
 
     def _key(self, inputs: tuple[Tensor, ...]) -> object:
         """A graph reads the weights where they lay, so it sees changes in place but no others."""

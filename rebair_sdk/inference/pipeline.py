@@ -15,6 +15,7 @@ from rebair_sdk.inference.backbone_features import BackboneFeatures
 from rebair_sdk.inference.coverage import USAGE_CELL, add_coverage
 from rebair_sdk.inference.network import Network
 from rebair_sdk.inference.network_runner import RunNetwork
+from rebair_sdk.inference.tracking import Track
 from rebair_sdk.matching.localization import Localization, locate
 from rebair_sdk.ops.colour import to_bytes, to_rgb, with_channels
 from rebair_sdk.ops.resizing import downsample_bicubic, resize
@@ -73,6 +74,8 @@ class Pipeline(NamedTuple):
     size: Size
     """Of the results."""
     view_format: ViewFormat
+    track: Track | None = None
+    """For the frames of a video."""
 
     @property
     def scale(self) -> float:
@@ -143,7 +146,12 @@ class Pipeline(NamedTuple):
         check_finite(restored, f"The result of {self.backbone.name}")
         orders = [sorted(range(len(own)), key=[p.order for p in own].__getitem__) for own in photos]
         ordered = [[own[n] for n in order] for own, order in zip(photos, orders, strict=True)]
-        placed, localizations = self.place(restored, ordered, side)
+        placed, located = self.track.placed() if self.track else None, []
+        if placed is None:
+            placed, localizations = self.place(restored, ordered, side)
+            located = [n for n, o in zip(orders[0], localizations[0], strict=True) if o.is_located]
+            if self.track:
+                self.track.keep(placed)
         output = restored.clone(memory_format=torch.contiguous_format)
         usage, done = unrefined(restored, len(photos[0]) * keeps_usage).usage, 0
         coverage = restored.new_zeros(len(restored), 1, *usage.shape[1:])
@@ -157,7 +165,8 @@ class Pipeline(NamedTuple):
                 hints["feature_paths"] = BackboneFeatures(
                     self.backbone, known or self._encode(chunk), size_of(inputs[0])
                 )
-            refined, shares = run_network(*inputs, **hints)
+            run = partial(self.track.run, chunk) if self.track else run_network
+            refined, shares = run(*inputs, **hints)
             if self.network.precision != "fp32" and not is_finite(refined):
                 refined, shares = self.network(*inputs, **hints, precision="fp32")
             changes = strength * with_channels(refined - inputs[0], restored.shape[1])
@@ -166,11 +175,6 @@ class Pipeline(NamedTuple):
             add_coverage(coverage, shares.detach(), inputs[-1], [(p.image, p.tile) for p in chunk])
             if keeps_usage:
                 _add_usage(usage, shares.detach(), chunk, orders[0])
-        located = (
-            n
-            for n, localization in zip(orders[0], localizations[0], strict=True)
-            if localization.is_located
-        )
         return PipelineOutput(restored, output, usage, frozenset(located), coverage)
 
     def _run_backbone(self, side: int) -> tuple[Tensor, Encoding | None]:
