@@ -1,4 +1,4 @@
-"""Which files are images."""
+"""Which files are images, and which videos."""
 
 import os
 import warnings
@@ -25,16 +25,31 @@ READ_SUFFIXES = (
     ),
     *(".jxl", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".hdr"),
 )
+VIDEO_MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
+"""The videos that are read and written, with FFmpeg's name for each container."""
+_VIDEO_SUFFIXES = (
+    *VIDEO_MUXERS,
+    *(".avi", ".3gp", ".3g2", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".vob", ".mod"),
+    *(".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".y4m"),
+)
 
 # Any other file might be a picture.
 _NOTES = (".txt", ".md", ".json", ".toml", ".csv", ".xml", ".xmp", ".aae", ".ini", ".db")
 _MOST_NAMED = 100
 
 
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in _VIDEO_SUFFIXES
+
+
 def images_in(folder: Path) -> list[Path]:
     """The image files directly in a folder, by name. A warning names the other files."""
     files = [path for path in _entries(folder) if not path.is_dir()]
     others = [path for path in files if path.suffix.lower() not in (*READ_SUFFIXES, *_NOTES)]
+    # A video takes as long as thousands of photos, and phones keep one beside many a photo.
+    videos = [path for path in others if is_video(path)]
+    warn_of_skipped(folder, videos, "videos, which `rebair restore` takes only by name,")
+    others = [path for path in others if not is_video(path)]
     warn_of_skipped(folder, others, "files of no known image format")
     return [path for path in files if path.suffix.lower() in READ_SUFFIXES]
 
