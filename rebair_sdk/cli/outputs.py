@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rebair_sdk.errors import RebairError
 from rebair_sdk.io import SUFFIXES, check_output_name, expand_folder, lossless_suffix
+from rebair_sdk.io.folders import VIDEO_MUXERS, is_video
 from rebair_sdk.utils.files import as_path, check_can_write, check_not_originals, status_of
 
 
@@ -35,10 +36,13 @@ def plan_outputs(
     status = status_of(path)
     is_folder = output.endswith(("/", os.sep)) or bool(status and stat.S_ISDIR(status.st_mode))
     one_file = list(sources) == [as_path(inputs[0])]
-    if not is_folder and (path.suffix.lower() in SUFFIXES or (one_file and path.suffix)):
-        check_output_name(path)
+    is_named_as_file = path.suffix.lower() in SUFFIXES or is_video(path)
+    if not is_folder and (is_named_as_file or (one_file and path.suffix)):
+        if not (has_videos := any(map(is_video, sources))):
+            check_output_name(path)
         if len(sources) > 1:
-            raise RebairError(f"{len(sources)} photos cannot share the file {path}: name a folder.")
+            kind = "inputs" if has_videos else "photos"
+            raise RebairError(f"{len(sources)} {kind} cannot share the file {path}: name a folder.")
         destinations = [path]
     else:
         stems = Counter((place, source.stem.casefold()) for source, place in sources.items())
@@ -54,7 +58,9 @@ def plan_outputs(
 
 def _result_name(source: Path, shares_stem: bool) -> str:
     """Phones and cameras keep a photo in two formats under one name."""
-    if (suffix := lossless_suffix(source)) == source.suffix.lower():
+    # Matroska holds any kind of sound.
+    suffix = ".mkv" if is_video(source) else lossless_suffix(source)
+    if source.suffix.lower() in (suffix, *VIDEO_MUXERS):
         return source.name
     return (source.name if shares_stem else source.stem) + suffix
 

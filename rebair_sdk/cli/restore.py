@@ -12,7 +12,7 @@ from rebair_sdk.errors import RebairError
 
 
 def restore(
-    inputs: Annotated[list[Path], Argument(help="Photos, or folders of them.")],
+    inputs: Annotated[list[Path], Argument(help="Photos, folders of them, or videos.")],
     output: options.Output,
     refs: Annotated[
         list[Path] | None,
@@ -46,9 +46,10 @@ def restore(
     precision: options.Precision = "auto",
     device: options.Device = "auto",
 ) -> None:
-    """Restore photos, borrowing detail from references."""
+    """Restore photos or videos, borrowing detail from references."""
     from rebair_sdk.cli.outputs import check_outputs, check_state_file, find_sources, plan_outputs
     from rebair_sdk.cli.restore_run import Run, read_references
+    from rebair_sdk.cli.restore_video import check_videos
     from rebair_sdk.cli.stamps import Stamps
     from rebair_sdk.io import expand_folder, read_picture
     from rebair_sdk.utils.files import as_path
@@ -57,6 +58,7 @@ def restore(
     reference_files = [f for path in named for f in expand_folder(path, recursive, as_path(output))]
     with rebair_sdk.join_processes(device) as processes:
         jobs = plan_outputs(inputs, find_sources(inputs, recursive, output), output, compare)
+        check_videos(jobs, save_state)
         masks = [as_path(mask)] if mask else []
         check_outputs(jobs, reference_files + masks, overwrite=True)
         marks = read_picture(mask, with_exif=False) if mask else None

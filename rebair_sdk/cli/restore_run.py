@@ -8,11 +8,13 @@ from pathlib import Path
 from rich.progress import Progress
 
 from rebair_sdk.cli.outputs import Job
+from rebair_sdk.cli.restore_video import restore_video_job
 from rebair_sdk.cli.stamps import Stamps
 from rebair_sdk.cli.terminal import complain, say
 from rebair_sdk.errors import RebairError, first_line
 from rebair_sdk.inference.restorer import Restorer
 from rebair_sdk.io import Picture, check_writable, read_picture
+from rebair_sdk.io.folders import is_video
 from rebair_sdk.io.saved import check_whole
 from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.ops.tiling import ON_TILE
@@ -65,7 +67,7 @@ class Run:
         for path in found:
             if not self.stamps.fits(path, source):
                 raise RebairError(
-                    f"{path} exists already, and was not made from this photo with these "
+                    f"{path} exists already, and was not made from this input with these "
                     "references, settings and code: choose another output, or pass --overwrite."
                 )
         return found
@@ -88,7 +90,10 @@ class Run:
     def _restore(self, job: Job) -> None:
         source, destination, comparison = job
         # Checked again, since another run may have written here in the meantime.
-        for path in (finished := self._finished(job)):
+        finished = self._finished(job)
+        if is_video(source):
+            return restore_video_job(self, job)
+        for path in finished:
             check_whole(path)
         missing = [path for path in (destination, comparison) if path and path not in finished]
         if not missing and not self.replays:

@@ -12,6 +12,7 @@ import safetensors.torch
 
 from rebair_sdk.inference.restorer import Restorer
 from rebair_sdk.inference.saved_matchers import record_of
+from rebair_sdk.io.folders import is_video
 from rebair_sdk.io.saved import software_of
 from rebair_sdk.registry.versions import code_digest
 
@@ -49,6 +50,10 @@ class Stamps:
         return f"rebair-sdk {_digest(self._recipe, self._history.get(source) or _content(source))}"
 
     def fits(self, output: Path, source: Path) -> bool:
+        if is_video(source):
+            from rebair_sdk.video.parts import stamp_of
+
+            return stamp_of(output) == self.of(source)
         return software_of(output).endswith(self.of(source))
 
 

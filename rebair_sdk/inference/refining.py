@@ -34,9 +34,9 @@ def refine(
     keeps_usage: bool,
 ) -> PipelineOutput:
     """`mask` is 1 or N x 1 x h x w. Where it is true, the result is the backbone's."""
-    factors = reductions(pipeline.images)
-    if max(factors) == 1:
-        output = pipeline.run(run, photos, 1, keeps_usage)
+    factors = (pipeline.track.reductions if pipeline.track else reductions)(pipeline.images)
+    if max(factors) == 1 or pipeline.track:
+        output = _from_true_resolution(pipeline, run, photos, factors[0], keeps_usage)
     else:
         outputs = [
             _from_true_resolution(pipeline._replace(images=image), run, [own], factor, keeps_usage)
@@ -67,7 +67,8 @@ def _from_true_resolution(
 ) -> PipelineOutput:
     """Undo a wide blur where it spans few pixels, and then enlarge that with the references."""
     size = scaled(size_of(pipeline.images), 1 / factor)
-    small = pipeline._replace(images=resize(pipeline.images, size), size=size)
+    track = pipeline.track and pipeline.track.reduced(pipeline.size, size)
+    small = pipeline._replace(images=resize(pipeline.images, size), size=size, track=track)
     coarse = small.run(run, photos, 1, False) if factor > 1 else None
     if not coarse or (coarse.image - coarse.restored).square().mean() < _LEAST_CHANGE**2:
         return pipeline.run(run, photos, 1, keeps_usage)

@@ -19,6 +19,7 @@ from rebair_sdk.inference.onnx_export import export_onnx
 from rebair_sdk.inference.pipeline import Pipeline, PipelineOutput, unrefined
 from rebair_sdk.inference.refining import refine
 from rebair_sdk.inference.result import Result
+from rebair_sdk.inference.tracking import Track
 from rebair_sdk.io import ImageLike, Picture, as_picture, check_size
 from rebair_sdk.io.normalization import Normalized
 from rebair_sdk.matching.matcher import Matcher
@@ -257,11 +258,12 @@ class Restorer(nn.Module):
         mask: Tensor | None = None,
         profile: bytes | None = None,
         keeps_usage: bool = False,
+        track: Track | None = None,
     ) -> PipelineOutput:
         if not (self._runner and any(photos)):
             return unrefined(backbone.at_size(images, size), len(photos[0]))
         view_format = ViewFormat(images.shape[1] == 1, self.device, profile)
-        pipeline = Pipeline(backbone, self.network, images, size, view_format)
+        pipeline = Pipeline(backbone, self.network, images, size, view_format, track)
         return refine(pipeline, self._runner, photos, strength, mask, keeps_usage)
 
 

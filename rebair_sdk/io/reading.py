@@ -20,6 +20,7 @@ from rebair_sdk.errors import RebairError
 from rebair_sdk.io import exr, heif, jpeg, oiio_files, pillow_images, png, tiff
 from rebair_sdk.io.arrays import from_array
 from rebair_sdk.io.file_objects import BinaryFile, is_file_object, on_disk, paths_of
+from rebair_sdk.io.folders import is_video
 from rebair_sdk.io.picture import Picture
 from rebair_sdk.utils.files import PathLike, existing_file, utf8_name
 
@@ -81,6 +82,11 @@ def read_picture(path: PathLike | BinaryFile, with_exif: bool = True, scale: flo
     utf8_name(path)
     if path.suffix.lower() in _RAW_SUFFIXES:
         raise RebairError(f"{path} is a camera's raw file: develop it to TIFF or JPEG first.")
+    if is_video(path):
+        raise RebairError(
+            f"{path} is a video, where a photo is needed: export a frame from it, or restore it "
+            "with `rebair restore` or `rebair_sdk.video`."
+        )
     if path.suffix.lower() == ".mpo":
         raise RebairError(f"{path} holds several views: save each as a file of its own.")
     with path.open("rb") as file:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rebair_sdk.ops.padding import pad_to
-from rebair_sdk.ops.reference_batch import CELL
+from rebair_sdk.ops.reference_batch import CELL, ReferenceBatch
 from rebair_sdk.ops.resizing import cell_size
 from rebair_sdk.ops.sizes import size_of
 from rebair_sdk.refiner.aligner import STRIDE, Alignment
@@ -82,12 +82,13 @@ class Addon(nn.Module):
         find_matches: FindMatches,
         precision: Precision,
         only: Collection[int] | None = None,
+        start: tuple[ReferenceBatch, Alignment] | None = None,
     ) -> RefinerOutput:
-        """With `only`, the other stages are left out."""
+        """With `only`, the other stages are left out. With `start`, nothing is matched."""
         image, feature_paths = inputs.restored, inputs.feature_paths
         # Kept apart, because the decoder gets the sum of all changes to the features.
         pixels, changes = image, None
-        matched, alignment, usage = None, None, None
+        (references, alignment), matched, usage = start or (None, None), None, None
         images, alignments = [], []
         for index, (stage, config) in enumerate(zip(self.stages, self.config.stages, strict=True)):
             if only is not None and index not in only:
@@ -97,14 +98,15 @@ class Addon(nn.Module):
                 feature_paths.features if changes is None else feature_paths.features + changes
             )
             with computing_in(precision, image.device):
-                found = find_matches(index, against)
-                matched = found or matched or _earlier_matches(find_matches, index, against)
-                if isinstance(stage, AligningStage):
-                    if found or not alignment:
+                if start is None:
+                    found = find_matches(index, against)
+                    matched = found or matched or _earlier_matches(find_matches, index, against)
+                    references = matched.references
+                    if isinstance(stage, AligningStage) and (found or not alignment):
                         alignment = _start(matched, alignment)
-                    update, alignment = stage(
-                        inputs, image, features, matched.references, alignment
-                    )
+                assert references is not None
+                if isinstance(stage, AligningStage):
+                    update, alignment = stage(inputs, image, features, references, alignment)
                     alignments.append(alignment)
                 else:
                     update, alignment = stage(inputs, image, features, matched), None
@@ -116,8 +118,8 @@ class Addon(nn.Module):
             if usage is None:
                 usage = update.shares
             else:
-                left = 1 - matched.references.sum_by_image(update.shares, len(image))
-                usage = update.shares.addcmul(usage, matched.references.for_each(left))
+                left = 1 - references.sum_by_image(update.shares, len(image))
+                usage = update.shares.addcmul(usage, references.for_each(left))
         assert usage is not None
         return RefinerOutput(images, usage, alignments)
 

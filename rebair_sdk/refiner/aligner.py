@@ -41,6 +41,8 @@ class Alignment(NamedTuple):
     """R x 2 x H x W: where each pixel lies in each reference."""
     rounds: tuple[Tensor, ...] = ()
     """The flow after each round, for training."""
+    most_rounds: int | None = None
+    """For an aligner that starts from here, if the flow is nearly right."""
 
 
 class ImageEncoder(nn.Sequential):
@@ -84,7 +86,7 @@ class Aligner(nn.Module):
         )
         grid = ops.pixel_grid((CELL * flow.shape[2], CELL * flow.shape[3]), flow.device)
         grey, flows = to_grey(references.pixels), []
-        for _ in range(self.rounds):
+        for _ in range(self.rounds)[: start.most_rounds]:
             flow = flow.detach()
             points = ops.project(references.homographies, ops.upsample(flow, CELL).add_(grid))
             agreement = bands.compare(ops.sample(grey, references.clamp(points)))
