@@ -6,6 +6,7 @@ Run it again to resume. RUN/weights/ then holds the weights in fp16, in the layo
 """
 
 import argparse
+import copy
 import csv
 from collections import defaultdict
 from pathlib import Path
@@ -97,11 +98,13 @@ def revive(restorer: Restorer, data: Path) -> None:
     def record(layer: nn.Module, _: object, output: Tensor) -> None:
         seen[layer].append((output > 0).float().mean((0, 2, 3)))
 
+    probe = copy.copy(restorer)
+    probe.backbone = wrap("blind", device=restorer.device).backbone
     hooks = [block.first.register_forward_hook(record) for block in blocks]
-    for number, scene in enumerate(find_scenes(data / FOLDERS[0])[::10]):
+    for number, scene in enumerate(find_scenes(data / FOLDERS[0])[::17]):
         photo, other = (ops.to_rgb(read_photo(path)) for path in scene.photos[:2])
         scale = (4, 2, 1)[number % 3]
-        restorer(ops.resize(photo, ops.scaled(ops.size_of(photo), 1 / scale)), other, scale)
+        probe(ops.resize(photo, ops.scaled(ops.size_of(photo), 1 / scale)), other, scale)
     revived = 0
     for block, hook in zip(blocks, hooks, strict=True):
         hook.remove()
