@@ -7,11 +7,14 @@ from torch import Tensor, nn
 
 from rebair_sdk import ops
 from rebair_sdk.ops import Size
+from rebair_unet.restraint import share_to_keep
 
 LARGEST_SCALE = 8
 """It was trained up to this. Bicubic does the rest."""
 
 _STRIDE = 16
+_LEAST_ENLARGEMENT = 1.2
+"""From here on, most of a correction is sharpening, which belongs at edges alone."""
 
 
 class BlindUnet(nn.Module):
@@ -28,7 +31,10 @@ class BlindUnet(nn.Module):
         asked = math.sqrt(math.prod(size) / math.prod(own))
         scale = min(max(asked, 1), LARGEST_SCALE)
         enlarged = ops.resize(image, size if scale == asked else ops.scaled(own, scale))
-        return ops.resize(self.correct(enlarged, image.new_full((1,), scale)), size)
+        restored = self.correct(enlarged, image.new_full((1,), scale))
+        if scale < _LEAST_ENLARGEMENT:
+            restored = enlarged.lerp(restored, share_to_keep(enlarged, restored - enlarged))
+        return ops.resize(restored, size)
 
     def correct(self, enlarged: Tensor, scales: Tensor) -> Tensor:
         """N x 3 x H x W, and how many times each was enlarged (N, or 1 for all)."""

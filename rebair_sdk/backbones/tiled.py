@@ -1,7 +1,6 @@
 """Running a model on an image that is too large for one pass."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from rebair_sdk.backbones.frozen import FrozenModel
+from rebair_sdk.backbones.mixed_precision import in_precision
 from rebair_sdk.backbones.resizing import add_resized
 from rebair_sdk.backbones.trial import trial_image
 from rebair_sdk.io import check_size
@@ -65,7 +65,7 @@ def run_tiled(model: FrozenModel, image: Tensor, size: Size, side: int) -> Tenso
 @torch.no_grad()
 def bytes_per_pixel(model: FrozenModel, zoom: int) -> int:
     """The size of the largest tensor that the model makes, for each pixel of its input."""
-    spec, exact = model.spec, _in_float32(model)
+    spec, exact = model.spec, in_precision(model, "fp32")
 
     def measure(side: int) -> int:
         side = min(max(side, spec.min_size, spec.size_multiple), spec.max_size or 2**16)
@@ -81,15 +81,11 @@ def _halo(model: FrozenModel) -> int:
     return min(HALO, model.spec.max_size // 4) if model.spec.max_size else HALO
 
 
-def _in_float32(model: FrozenModel) -> FrozenModel:
-    return replace(model, precision="fp32", last_layer=None)
-
-
 def _run_without_overflow(model: FrozenModel, image: Tensor, size: Size) -> Tensor:
     output = model(image, size)
     if model.precision == "fp32" or is_finite(output):
         return output
-    return _in_float32(model)(image, size)
+    return in_precision(model, "fp32")(image, size)
 
 
 class _LargestTensor(TorchFunctionMode):

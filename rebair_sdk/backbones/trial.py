@@ -1,6 +1,7 @@
 """Trying a model on small inputs."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -46,7 +47,13 @@ def trial_image(channels: int, size: int | Size, device: torch.device) -> Tensor
 
 def trial_photo(channels: int, size: Size, device: torch.device) -> Tensor:
     """1 x C x H x W in 0..1."""
-    return with_channels(resize(read_photo(LEFT), size), channels).to(device)
+    return with_channels(resize(_sample(), size), channels).to(device, copy=True)
+
+
+@cache
+def _sample() -> Tensor:
+    with torch.inference_mode(False):
+        return read_photo(LEFT)
 
 
 @torch.no_grad()
