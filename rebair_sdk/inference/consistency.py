@@ -17,10 +17,13 @@ _ROUNDING = 1e-6
 """In squared units of 0..1: about what 8 bits leave."""
 _TOLERANCE, _LEAST_ERROR = 2.5, 1.5e-5
 """The fall-back starts at this many times the expected error, and is whole at twice that."""
+_MARGIN = 4
+"""In pixels of the result: so much around a contradiction falls back too."""
 _EVEN_SHARE, _GROWTH = 0.3, 0.4
 """Part of the error is the same everywhere. The rest grows with the texture, as JPEG's does."""
-_UNEVEN_BLUR = 0.05
-"""Real blur varies over a photo, so this share of what it removed may be left unexplained."""
+_UNEXPLAINED = {"texture": 0.1, "hidden": 0.03}
+"""A real camera is no single blur. It may leave these shares of the input's texture, and of what
+the blur hides."""
 
 
 @torch.no_grad()
@@ -31,19 +34,21 @@ def consistency(images: Tensor, restored: Tensor, result: Tensor) -> Tensor:
     """
     size = min(size_of(images), size_of(result))
     size = scaled(size, min(math.sqrt(_MOST_PIXELS / math.prod(size)), 1))
+    margin = max(round(_MARGIN * size[0] / result.shape[2]), 1)
     image, restored, result = (to_grey(resize(x, size)) for x in (images, restored, result))
     predicted = convolve_each(result, _blur_between(result, image))
     planes = torch.cat([image - predicted, image - restored, image], 1)
     # Brightness is the backbone's business.
     planes = torch.cat([planes - blur(blur(planes, WIDE), WIDE), result - predicted], 1)
     error, removed, texture, hidden = blur(planes.square_(), WIDE).split(1, 1)
+    allowance = _UNEXPLAINED["texture"] * texture + _UNEXPLAINED["hidden"] * hidden + _LEAST_ERROR
     texture = (texture + _ROUNDING) ** _GROWTH
     spread = _EVEN_SHARE + (1 - _EVEN_SHARE) * texture / texture.mean((2, 3), True)
     # By its root, which the places that are sought hardly raise.
     typical = (error / spread).sqrt().mean((2, 3), True).square()
-    expected = typical * spread + removed + _UNEVEN_BLUR * hidden + _LEAST_ERROR
+    expected = typical * spread + removed + allowance
     excess = (error / (_TOLERANCE * expected) - 1).clamp_(0, 1)
-    return 1 - blur(F.max_pool2d(excess, 3, 1, 1))
+    return 1 - blur(F.max_pool2d(excess, 2 * margin + 1, 1, margin))
 
 
 def _blur_between(sharp: Tensor, soft: Tensor) -> Tensor:

@@ -12,8 +12,8 @@ USAGE_CELL = 4
 
 _LEAST_USE = 0.05
 """Of the attention on a tile. References with less, such as unrelated ones, cover nothing."""
-_FADE = 11
-"""In cells: how far inside a reference's edge its detail is whole."""
+_FADE, _NARROWEST_GAP = 7, 5
+"""In cells: how far inside a reference's edge its detail is whole, and the least gap."""
 
 
 def add_coverage(
@@ -33,7 +33,8 @@ def add_coverage(
 def faded(coverage: Tensor) -> Tensor:
     """N x 1 x h x w, rising smoothly from 0 at the edge of what is not covered."""
     # What lies beyond the picture counts as covered, so nothing fades at its own border.
-    gaps = F.pad(1 - coverage, (_FADE - 1,) * 4)
+    covered = F.pad(coverage, (_FADE + _NARROWEST_GAP - 2,) * 4, value=1)
+    gaps = F.max_pool2d(1 - F.max_pool2d(covered, _NARROWEST_GAP, 1), _NARROWEST_GAP, 1)
     for kernel in ((_FADE, 1), (1, _FADE)) * 2:
         gaps = F.avg_pool2d(gaps, kernel, 1)
     share = (1 - 2 * gaps).clamp_(min=0)
