@@ -1,29 +1,41 @@
-"""SRTTA's gains on every third target of $REBAIR_DATA/data/eval, without references unless named.
+"""SRTTA's gains on every third target of $REBAIR_DATA/data/eval, and on real camera noise.
 
 python benchmarks/adaptation.py [PART]...
 """
 
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import torch
 from common import DATA, EVAL_SCENES, set5_psnr
+from torch import Tensor
 
 from rebair_sdk import Restorer, load_adaptation, psnr, wrap
 from rebair_sdk.data import Degradation
-from rebair_sdk.data.scenes import Scene
+from rebair_sdk.data.scenes import Scene, as_target
 from rebair_sdk.evaluation.cases import make_case
 from rebair_sdk.evaluation.report import Row
 from rebair_sdk.evaluation.scoring import Scorer
+from rebair_sdk.io import read_photo
+from rebair_sdk.ops import resize, size_of
 from rebair_sdk.ops.degradations import blur_kernel, convolve
+from rebair_sdk.ops.metrics import rgb_psnr
 
 SCENES = EVAL_SCENES[::3]
 TINY, DCTLSA = "tiny-edsr-x2", DATA / "weights/DCTLSA_x2.pth"
 NOISE, CLEAN = Degradation("noise:20"), Degradation()
+USES = [
+    ("blind", 1),
+    ("blind", 2),
+    ("blind", 4),
+    ("tiny-denoise", 1),
+    (TINY, 2),
+    ("tiny-edsr-x4", 4),
+]
 
 
 def adapting(model: object = TINY, **options: object) -> Restorer:
@@ -94,7 +106,53 @@ def lifelong(preserve: float) -> None:
     )
 
 
+def against_bare(name: str, model: str, scale: int, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+    """In RGB, for inputs and their targets."""
+    bare, restorer, rows = wrap(model), adapting(model), []
+    for image, target in pairs:
+        plain = resize(image, size_of(target))
+        results = plain, bare(image, scale=scale), restorer(image, scale=scale)
+        rows.append([rgb_psnr(result, target, 0) for result in results])
+    plain, before, after = np.array(rows).T
+    gains, whole = after - before, after - plain
+    print(
+        f"{name}, {model} x{scale}: {np.count_nonzero(gains)} of {len(gains)} adapted; "
+        f"{gains.mean():+.2f} ({gains.min():+.2f}) over the backbone, "
+        f"{whole.mean():+.2f} ({whole.min():+.2f}) over the input",
+        flush=True,
+    )
+
+
+def real_noise() -> None:
+    paths = sorted(DATA.glob("real_noise/*_real.png"))
+    pairs = [(read_photo(p), read_photo(str(p).replace("_real", "_mean"))) for p in paths]
+    for model in dict(USES):
+        against_bare("real noise", model, 1, pairs)
+
+
+def left_alone() -> None:
+    photos = {
+        "clean": [scene.photos[0] for scene in EVAL_SCENES],
+        "naturally soft": sorted(DATA.glob("real_noise/*_mean.png")),
+    }
+    for name, paths in photos.items():
+        for model, scale in USES:
+            targets = (as_target(read_photo(path), scale, 3) for path in paths)
+            pairs = ((CLEAN(target, scale, CLEAN.random_for(name)), target) for target in targets)
+            against_bare(name, model, scale, pairs)
+
+
+def default_backbone() -> None:
+    for scale in (1, 2):
+        for damage in map(Degradation, ("camera:6", "noise:20", "jpeg:50", "ImpulseNoise")):
+            cases = (make_case(scene, damage, scale, 3, 0) for scene in SCENES)
+            against_bare(damage.text, "blind", scale, ((c.image, c.target) for c in cases))
+
+
 PARTS = {
+    "real-noise": real_noise,
+    "left-alone": left_alone,
+    "blind": default_backbone,
     "domain": lambda: suites(SCENES, mode="domain"),
     "image": lambda: suites(SCENES, mode="image"),
     "paper": lambda: suites(SCENES[::4], mode="domain", preset="paper"),

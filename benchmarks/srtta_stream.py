@@ -5,6 +5,7 @@ python benchmarks/srtta_stream.py CORRUPTION [VARIANT]... [--model PATH] [--imag
 CORRUPTION is one of DIV2K-C, or several with commas. The photos are from $REBAIR_DATA/data/singles.
 "final" is the gain of the weights at that point on all the photos, which is what the paper reports.
 "online" is the gain of the photos since the line before, each as it was returned.
+Variants combine, as in `light+rate-x3`. `light` has a sixteenth of the pixels a step, for a CPU.
 `--model baseline` first trains an EDSR of the paper's size, briefly, which needs a GPU.
 """
 
@@ -28,9 +29,10 @@ from rebair_sdk.ops.degradations import quantize
 from rebair_sdk.plugin import Backbone
 
 DATA = Path(os.environ.get("REBAIR_DATA", "../shared")) / "data"
-STOPS, BASELINE_STEPS = (3, 10, 30, 60), 4000
+STOPS, BASELINE_STEPS = (3, 30), 4000
 VARIANTS: dict[str, dict[str, Any]] = {
     "paper": {},
+    "light": {"batch_size": 8, "crop": 32},
     "labels": {"damage": "true"},
     "fp32": {"precision": "fp32"},
     "rate-x3": {"learning_rate": 1.5e-4},
@@ -64,7 +66,9 @@ def score(backbone: Backbone, case: Case) -> float:
 
 
 def stream(model: object, corruption: str, cases: list[Case], variant: str) -> None:
-    options = {"preset": "paper", "mode": "domain"} | VARIANTS[variant]
+    options: dict[str, Any] = {"preset": "paper", "mode": "domain"}
+    for part in variant.split("+"):
+        options |= VARIANTS[part]
     if "damage" in options:
         options["damage"] = next(k for k in ("blur", "noise", "jpeg") if k in corruption.lower())
     bare = wrap(model, addon=None, precision=options.pop("precision", "auto")).backbone

@@ -27,7 +27,8 @@ from rebair_srtta.student import Student, StudentOptimizer
 from rebair_srtta.true_pairs import TruePairs
 
 PHOTOS = Path(__file__).parent / "photos"
-_MOST_PHOTOS, _DIVERGED = 64, 3.0
+_MOST_PHOTOS, _LARGEST_SCALE, _DIVERGED = 64, 8, 3.0
+_SOFT = "The photo is only soft, so nothing was adapted. To sharpen it, set damage=blur."
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -74,6 +75,11 @@ class Srtta(Adaptation):
         return replace(damage, kinds=self._published.kinds(image)) if self._published else damage
 
     def adapt(self, backbone: Backbone, image: Tensor, references: Sequence[Tensor]) -> Backbone:
+        return self.adapt_for_scale(backbone, image, references, backbone.scale)
+
+    def adapt_for_scale(
+        self, backbone: Backbone, image: Tensor, references: Sequence[Tensor], scale: float
+    ) -> Backbone:
         # A model that rebuilds its weights as it runs has its true ones only after a run.
         with torch.no_grad():
             backbone(middle(image, 1))
@@ -81,7 +87,11 @@ class Srtta(Adaptation):
         with _ONE_AT_A_TIME if self.carries_over else nullcontext():
             start = self._latest if self.carries_over else self._start
             _check_fit(start, backbone, fingerprint)
-            method, damage = self._method_for(backbone, fingerprint), self.diagnose(image)
+            method, damage = self._method_for(backbone, fingerprint, scale), self.diagnose(image)
+            if self._named is None and self.config.preset == "default":
+                damage = damage.sparing_softness(scale)
+            if damage.is_soft and not damage.kinds:
+                return _unchanged(backbone, _SOFT)
             if not damage.kinds:
                 return _unchanged(backbone, "No damage was found, so nothing was adapted.")
             if not method.budget.steps:
@@ -89,16 +99,21 @@ class Srtta(Adaptation):
                 return student.finished("The saved state was used as it is.")
             random = np.random.default_rng([self.config.seed, start.images])
             observation = Observation(image, references, damage, random)
+            if method.is_needless(observation):
+                return _unchanged(
+                    backbone, f"The backbone removes {damage}, so it was not adapted."
+                )
             return self._train(
                 backbone, method, observation, replace(start, fingerprint=fingerprint)
             )
 
-    def _method_for(self, backbone: Backbone, fingerprint: str) -> Method:
-        key = backbone, fingerprint, backbone.device, backbone.fast_precision
+    def _method_for(self, backbone: Backbone, fingerprint: str, scale: float) -> Method:
+        scale = min(max(scale, 1), _LARGEST_SCALE) if backbone.spec.any_scale else backbone.scale
+        key = backbone, fingerprint, scale, backbone.device, backbone.fast_precision
         if (method := self._methods.get(key)) is None:
             photos = [fitted(p, backbone.spec.channels).to(backbone.device) for p in self._photos]
             kind = SecondOrder if self.config.preset == "paper" else TruePairs
-            method = kind(backbone, photos, self.config)
+            method = kind(backbone, scale, photos, self.config)
             self._methods = {key: method}
         return method
 
@@ -121,10 +136,14 @@ class Srtta(Adaptation):
             note = f"Adapting to {observation.damage} diverged, so the backbone was used as it is."
             warnings.warn(note, RebairWarning, stacklevel=1)
             return _unchanged(backbone, note)
-        if error >= method.tolerance * before:
+        share = objective.share_to_keep(student.backbone, error / before)
+        if not share:
             return _unchanged(
                 backbone, f"Adapting to {observation.damage} did not help, so it was undone."
             )
+        if share < 1:
+            own = dict(backbone.module.named_parameters())
+            student.assign({n: own[n].lerp(w, share) for n, w in student.snapshot().items()})
         self._latest = replace(
             start,
             backbone=backbone.name,

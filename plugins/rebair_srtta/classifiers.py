@@ -2,10 +2,9 @@
 
 import math
 from functools import cache
-from itertools import compress, product
+from itertools import compress
 from pathlib import Path
 
-import numpy as np
 import timm
 import torch
 from torch import Tensor, nn
@@ -14,13 +13,15 @@ from torch.nn import functional as F
 from rebair_sdk import RebairError
 from rebair_sdk.ops import size_of, to_rgb
 from rebair_sdk.plugin import PathLike, read_weights
-from rebair_srtta.crops import at_least, middle
+from rebair_srtta.crops import TILE, middle, tiles
 from rebair_srtta.damage import FAINTEST, KINDS, Damage, Strengths
-from rebair_srtta.network import STRENGTH_FLOORS, TILE, DamageNetwork
+from rebair_srtta.network import STRENGTH_FLOORS, DamageNetwork
 
 WEIGHTS = Path(__file__).parent / "weights" / "classifier.safetensors"
-_MOST_TILES_EACH_WAY, _JPEG_BLOCK = 8, 16
-_SHARPEST_SHARE, _DOUBT = 0.15, 3
+_MOST_TILES_EACH_WAY = 8
+_SHARPEST_SHARE, _DOUBT = 0.15, 4.5
+_FLATTENED = 0.05
+"""JPEG's standard tables leave little of a camera's noise below this deviation."""
 _LARGEST_SIDE = 1024
 
 
@@ -32,20 +33,11 @@ def _shipped() -> DamageNetwork:
     return network.eval().requires_grad_(False)
 
 
-def _tiles(image: Tensor) -> Tensor:
-    """Spread over the image, on JPEG's grid. Any size of image costs the same."""
-    image = at_least(to_rgb(image), TILE)
-    counts = (min(2 * n // TILE - 1, _MOST_TILES_EACH_WAY) for n in size_of(image))
-    starts = (
-        np.linspace(0, n - TILE, count).astype(int) // _JPEG_BLOCK * _JPEG_BLOCK
-        for n, count in zip(size_of(image), counts, strict=True)
-    )
-    return torch.cat([image[..., y : y + TILE, x : x + TILE] for y, x in product(*starts)])
-
-
 def diagnose(image: Tensor) -> Damage:
     """By the shipped classifier, on the CPU. Absent kinds have strengths too."""
-    logits, levels, shapes = _shipped()(_tiles(image).clamp(0, 1).cpu())
+    logits, levels, shapes = _shipped()(
+        to_rgb(tiles(image, _MOST_TILES_EACH_WAY)).clamp(0, 1).cpu()
+    )
     # Sky, and whatever is out of focus, look blurred in any photo, so the sharpest tiles decide.
     shares = torch.tensor([_SHARPEST_SHARE, 0.5])
     (sharp, *_), (_, *others) = logits.quantile(shares, dim=0).tolist()
@@ -54,6 +46,13 @@ def diagnose(image: Tensor) -> Damage:
     doubt = _DOUBT * max(1 - math.prod(size_of(image)) / TILE**2, 0)
     kinds = frozenset(compress(KINDS, (logit > doubt for logit in (sharp, *others))))
     strengths = Strengths(*map(max, (blur, *rest), FAINTEST))
+    if "noise" in kinds or ("jpeg" in kinds and strengths.grey_noise < _FLATTENED * strengths.jpeg):
+        kinds -= {"camera"}
+    if "camera" in kinds:
+        # Fine texture adds to what looks like a camera's noise, so the quieter tiles decide.
+        _, grey, colour, *_ = (levels.quantile(0.3, dim=0).expm1() * STRENGTH_FLOORS).tolist()
+        grey, colour = max(grey, FAINTEST.grey_noise), max(colour, FAINTEST.colour_noise)
+        strengths = strengths._replace(grey_noise=grey, colour_noise=colour)
     return Damage(kinds, strengths, tuple(shapes.mean(0).softmax(0).tolist()))
 
 

@@ -1,7 +1,10 @@
 """Cutting and turning N x C x H x W pictures."""
 
+from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from numpy.random import Generator
 from torch import Tensor
 
@@ -10,7 +13,8 @@ from rebair_sdk.ops import mirror_to, resize, size_of, with_channels
 ZOOM = 2
 """Clean pictures are blurred at this many times the size at which the backbone gets them."""
 
-_LARGEST_SIDE = 512
+TILE = 64
+_LARGEST_SIDE, _JPEG_BLOCK = 512, 16
 
 
 class Turn(NamedTuple):
@@ -41,6 +45,17 @@ def middle(pictures: Tensor, side: int) -> Tensor:
     """At most `side` each way."""
     top, left = (max(n - side, 0) // 2 for n in size_of(pictures))
     return pictures[..., top : top + side, left : left + side]
+
+
+def tiles(image: Tensor, most_each_way: int) -> Tensor:
+    """Spread over the image, on JPEG's grid. Any size of image costs the same."""
+    image = at_least(image, TILE)
+    counts = (min(2 * n // TILE - 1, most_each_way) for n in size_of(image))
+    starts = (
+        np.linspace(0, n - TILE, count).astype(int) // _JPEG_BLOCK * _JPEG_BLOCK
+        for n, count in zip(size_of(image), counts, strict=True)
+    )
+    return torch.cat([image[..., y : y + TILE, x : x + TILE] for y, x in product(*starts)])
 
 
 def fitted(photo: Tensor, channels: int) -> Tensor:

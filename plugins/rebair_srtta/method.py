@@ -40,16 +40,21 @@ class Objective(ABC):
     def error(self, student: Backbone) -> float:
         """On crops that stay the same."""
 
+    @abstractmethod
+    def share_to_keep(self, student: Backbone, error_ratio: float) -> float:
+        """Of the update, in 0..1, given the student's `error` over the backbone's."""
+
 
 class Method(ABC):
-    """A preset, with all that depends on the backbone alone. `photos` are clean and sharp."""
+    """A preset, with all that depends on the backbone and its scale alone. `photos` are clean."""
 
-    tolerance: ClassVar[float]
-    """The student is used only if its error is below this times the backbone's."""
     keeps_optimizer_state: ClassVar[bool]
     """Whether the optimisers' state carries over with the weights."""
 
-    def __init__(self, backbone: Backbone, photos: Sequence[Tensor], config: SrttaConfig) -> None:
+    def __init__(
+        self, backbone: Backbone, scale: float, photos: Sequence[Tensor], config: SrttaConfig
+    ) -> None:
+        self.scale = scale
         self.backbone, self.teacher, self.photos = backbone, fast_copy(backbone), photos
         self.trial_image = at_least(middle(photos[0], _TRIAL_SIDE), _TRIAL_SIDE)
         self.names, cost = run_trial(backbone, self.output, self.trial_image)
@@ -67,9 +72,8 @@ class Method(ABC):
         masks = free_weights(self.backbone, list(units), inputs, self.budget.preserve)
         return {name: unit * masks[name] for name, unit in units.items()}
 
-    @staticmethod
     @abstractmethod
-    def output(backbone: Backbone, images: Tensor) -> Tensor:
+    def output(self, backbone: Backbone, images: Tensor) -> Tensor:
         """What the loss compares."""
 
     @staticmethod
@@ -79,6 +83,10 @@ class Method(ABC):
     @abstractmethod
     def units(self) -> dict[str, Tensor]:
         """`step_sizes`, before anything is preserved."""
+
+    def is_needless(self, observation: Observation) -> bool:
+        """Whether the backbone is seen to deal with this damage as it is."""
+        return False
 
     @abstractmethod
     def objective(self, observation: Observation) -> Objective: ...

@@ -8,8 +8,7 @@ from torch.nn import functional as F
 from rebair_sdk.ops.degradations import BLUR_SHAPES, COLOUR_AXES, mix_channels
 from rebair_srtta.damage import KINDS
 
-TILE = 64
-STRENGTH_FLOORS = torch.tensor([0.3, 3 / 255, 3 / 255, 0.05, 0.01])
+STRENGTH_FLOORS = torch.tensor([0.3, 3 / 255, 3 / 255, 0.05, 0.01, 0.5, 0.5])
 """The network gives log(1 + strength / floor), so that faint damage does not rule its loss."""
 _OUTPUTS = [len(KINDS), len(STRENGTH_FLOORS), len(BLUR_SHAPES)]
 

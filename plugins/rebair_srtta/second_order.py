@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from rebair_sdk.ops import charbonnier, size_of
+from rebair_sdk.ops import charbonnier, scaled, size_of
 from rebair_sdk.plugin import Backbone
 from rebair_srtta.crops import Turn, at_least
 from rebair_srtta.damage import second_order
@@ -18,13 +18,11 @@ _BODY = ("body.", "conv_after_body.")
 
 
 class SecondOrder(Method):
-    # Its loss says little about the result, so only a run that has diverged is turned down.
-    tolerance, keeps_optimizer_state = 3.0, True
+    keeps_optimizer_state = True
 
-    @staticmethod
-    def output(backbone: Backbone, images: Tensor) -> Tensor:
+    def output(self, backbone: Backbone, images: Tensor) -> Tensor:
         unit = backbone.spec.feature_unit if backbone.spec.split else 1
-        features = backbone.encode(images).features
+        features = backbone.encode(images, scaled(size_of(images), self.scale)).features
         return features if unit == 255 else features * (255 / unit)
 
     @staticmethod
@@ -53,6 +51,10 @@ class _Objective(Objective):
     @torch.no_grad()
     def error(self, student: Backbone) -> float:
         return float(charbonnier(self._method.output(student, self._held_out) - self._answers))
+
+    def share_to_keep(self, student: Backbone, error_ratio: float) -> float:
+        """All, as in the paper: its loss says little about the result."""
+        return 1
 
     def _losses(self, student: Backbone) -> Iterator[Tensor]:
         method, budget = self._method, self._method.budget

@@ -27,6 +27,12 @@ class Adaptation(ABC):
         on, even inside the caller's `no_grad` or `inference_mode`.
         """
 
+    def adapt_for_scale(
+        self, backbone: Backbone, image: Tensor, references: Sequence[Tensor], scale: float
+    ) -> Backbone:
+        """What the restorer calls. Override it too if the scale that was asked for matters."""
+        return self.adapt(backbone, image, references)
+
     def start_domain(self) -> None:  # noqa: B027
         """Called when the images that follow have another kind of damage than those before."""
 

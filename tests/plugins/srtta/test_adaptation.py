@@ -9,14 +9,26 @@ from spandrel.architectures.SPAN import SPAN
 from torch import nn
 
 from helpers import PaddedNet, save_image, stereo_pair
-from rebair_sdk import RebairError, RebairWarning, evaluate, load_adaptation, psnr, registry, wrap
+from rebair_sdk import (
+    BackboneSpec,
+    RebairError,
+    RebairWarning,
+    evaluate,
+    load_adaptation,
+    psnr,
+    registry,
+    wrap,
+)
 from rebair_sdk.data import Degradation
+from rebair_sdk.ops import resize, size_of
 from rebair_sdk.plugin import read_photos
 from rebair_sdk.testing import check_adaptation, photo
 from rebair_srtta.preservation import free_weights
 from small_backbones import MODELS
 
 TARGET = photo(160, 200)
+CLEAN = photo(380, 500)[..., -128:, -128:]
+"""Far quicker to prepare than the six shipped photos."""
 QUICK = {
     "default": {"steps": 6, "batch_size": 4, "crop": 16, "learning_rate": 0.02},
     "paper": {"steps": 3, "batch_size": 4, "crop": 16, "learning_rate": 2e-4},
@@ -24,12 +36,21 @@ QUICK = {
 presets = pytest.mark.parametrize("preset", QUICK)
 
 
-def damaged(text="noise:20", seed=0):
-    return Degradation(text)(TARGET, 2, np.random.default_rng(seed))
+class AnyScale(nn.Conv2d):
+    def __init__(self):
+        super().__init__(3, 3, 3, padding=1)
+
+    def forward(self, image, size):
+        return resize(image + super().forward(image) / 10, size)
+
+
+def damaged(text="noise:20", seed=0, scale=2):
+    return Degradation(text)(TARGET, scale, np.random.default_rng(seed))
 
 
 def quick(preset="default", model="tiny-edsr-x2", wrapping=None, **options):
-    srtta = load_adaptation("srtta", preset=preset, **{**QUICK[preset], **options})
+    options = {"clean_photos": CLEAN, **QUICK[preset], **options}
+    srtta = load_adaptation("srtta", preset=preset, **options)
     return wrap(model, adapt=srtta, **wrapping or {})
 
 
@@ -40,7 +61,7 @@ def bare():
 
 @pytest.mark.parametrize("name", registry.offers("rebair_adaptations"))
 def test_every_adaptation_meets_the_contract(name):
-    check_adaptation(load_adaptation(name, steps=2, batch_size=2))
+    check_adaptation(load_adaptation(name, steps=2, batch_size=2, clean_photos=CLEAN))
 
 
 @pytest.mark.parametrize(
@@ -51,6 +72,53 @@ def test_the_default_gains(bare, device, text, least):
     image = damaged(text)
     restorer = wrap("tiny-edsr-x2", adapt=load_adaptation("srtta", steps=30), device=device)
     assert psnr(restorer(image), TARGET) > psnr(bare(image), TARGET) + least
+
+
+def test_a_soft_photo_loses_its_camera_noise_and_is_not_sharpened():
+    soft = damaged("blur:2.5", scale=1)
+    image = Degradation("camera:6,jpeg:95")(soft, 1, np.random.default_rng(1))
+    restorer = wrap("tiny-denoise", adapt=load_adaptation("srtta", steps=40))
+    result = restorer.restore(image)
+    assert ("camera" in result.adaptation, "blur" in result.adaptation) == (True, False)
+    assert psnr(result.image, soft) > psnr(wrap("tiny-denoise")(image), soft) + 0.5
+
+
+@pytest.mark.parametrize(("blur", "scale"), [(2, 1), (0.9, 2), (1.2, 4)])
+def test_a_photo_that_is_only_soft_is_left_alone(blur, scale):
+    image = damaged(f"blur:{blur},bicubic", scale=scale)
+    restorer = quick(model="blind")
+    result = restorer.restore(image, scale=scale)
+    assert "nothing was adapted" in result.adaptation
+    assert torch.equal(result.image, restorer.backbone.at_size(image, size_of(TARGET)))
+
+
+def test_a_soft_photo_is_sharpened_on_request():
+    image = damaged("blur:1", scale=1)
+    assert "only soft" in quick().restore(image, scale=1).adaptation
+    restorer = wrap("tiny-edsr-x2", adapt=load_adaptation("srtta", damage="blur", steps=30))
+    assert psnr(restorer(image, scale=1), TARGET) > psnr(image, TARGET) + 0.3
+
+
+@presets
+@pytest.mark.parametrize("scale", [0.5, 1, 1.5])
+def test_a_backbone_of_any_scale_learns_at_the_scale_that_is_asked(preset, scale):
+    model, sizes = AnyScale(), set()
+
+    def call(module, image, size):
+        if torch.is_grad_enabled() and size_of(image) == (16, 16):
+            sizes.add(size)
+        return module(image, size)
+
+    spec = BackboneSpec(model, "AnyScale", scale=4, any_scale=True, call=call)
+    quick(preset, spec, damage="noise:20", preserve=0)(damaged(), scale=scale)
+    assert sizes == {(24, 24) if scale == 1.5 else (16, 16)}
+
+
+def test_a_backbone_that_knows_the_damage_is_kept():
+    image = damaged(scale=1)
+    result = quick(model="tiny-denoise").restore(image)
+    assert "did not help" in result.adaptation
+    assert torch.equal(result.image, wrap("tiny-denoise")(image))
 
 
 @pytest.mark.parametrize("split", ["auto", "image"])
@@ -78,7 +146,7 @@ def test_the_preserved_weights_depend_on_every_clean_photo(bare):
 
 def test_users_replace_the_clean_photos(scenes):
     own = quick(clean_photos=scenes / "scene0")(damaged())
-    assert not torch.equal(own, quick()(damaged()))
+    assert not torch.equal(own, quick(clean_photos=None)(damaged()))
     with pytest.raises(RebairError, match="1 to 64 clean photos"):
         quick(clean_photos=[TARGET] * 10**6)
     assert quick(clean_photos=[photo(3, 5, 1)])(damaged()).isfinite().all()

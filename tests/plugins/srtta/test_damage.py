@@ -53,6 +53,7 @@ def test_any_damage_keeps_any_shape_and_gives_8_bits(kinds, shape):
         ("PoissonNoise", {"noise"}),
         ("ImpulseNoise", {"impulse"}),
         ("jpeg:60", {"jpeg"}),
+        ("camera:8", {"camera"}),
         ("blur:3,bicubic,noise:8,jpeg:70", {"blur", "noise", "jpeg"}),
     ],
 )
@@ -64,6 +65,15 @@ def test_the_shipped_classifier_measures_the_damage():
     assert diagnose(damaged("noise:20")).strengths[1:3] == pytest.approx([20 / 255] * 2, rel=0.2)
     assert diagnose(damaged("blur:2.5,bicubic")).strengths.blur == pytest.approx(1.25, rel=0.25)
     assert diagnose(damaged("jpeg:50")).strengths.jpeg == pytest.approx(1, rel=0.3)
+
+
+@pytest.mark.parametrize("grain", [0.6, 1.2])
+def test_camera_noise_is_measured_as_it_is_simulated(grain):
+    made = Damage(frozenset({"camera"}), Strengths(0, 0.05, 0.02, 0, 0, grain, 2))
+    found = diagnose(made.degraded(damaged("blur:6,bicubic"), np.random.default_rng(0)))
+    assert "camera" in found.kinds
+    assert found.strengths.grey_noise == pytest.approx(0.05, rel=0.3)
+    assert found.strengths.grey_grain == pytest.approx(grain, rel=0.3)
 
 
 def test_the_shipped_classifier_tells_defocus_from_a_gaussian():
@@ -85,6 +95,7 @@ def test_users_name_the_damage():
         == "blur:1.50,noise:7,jpeg:40,impulse:0.100"
     )
     assert named("noise") == named("auto")
+    assert named("camera:4.5") == "camera:4.5"
     assert named("clean") == ""
     for text in (
         "fog",
@@ -95,6 +106,7 @@ def test_users_name_the_damage():
         "shake:9",
         "",
         "clean,noise",
+        "camera,noise",
     ):
-        with pytest.raises(RebairError, match=r"kind of damage|needs a value|single amount"):
+        with pytest.raises(RebairError, match=r"kinds? of|needs a value|single amount"):
             named(text)
