@@ -122,7 +122,9 @@ class Restorer(nn.Module):
                 return output.image.to(image.device)
             masks = [None] if marked is None else marked.split(1)
             outputs = [
-                self._restore(self._adapted(one, own), one, [own], size, strength, part).image
+                self._restore(
+                    self._adapted(one, own, scale), one, [own], size, strength, part
+                ).image
                 for one, own, part in zip(batch.split(1), photos, cycle(masks))
             ]
             return torch.cat(outputs).to(image.device)
@@ -168,7 +170,7 @@ class Restorer(nn.Module):
         mask = as_picture(mask, False) if isinstance(mask, str | os.PathLike) else mask
         marked = None if mask is None else read_mask(mask, size_of(picture.colour))
         colour = normalized.image.to(self.device)
-        backbone = self._adapted(colour, photos)
+        backbone = self._adapted(colour, photos, scale)
         outcome = self._restore(
             backbone, colour, [photos], size, strength, marked, profile, keeps_usage=True
         )
@@ -237,7 +239,7 @@ class Restorer(nn.Module):
     def _scale(self, scale: float | None) -> float:
         return self.backbone.scale if scale is None else checked_scale(scale, _SMALLEST_SCALE)
 
-    def _adapted(self, image: Tensor, photos: Sequence[Reference]) -> Backbone:
+    def _adapted(self, image: Tensor, photos: Sequence[Reference], scale: float | None) -> Backbone:
         if not self.adaptation:
             return self.backbone
         with torch.inference_mode(False), torch.enable_grad(), computing_in("fp32", self.device):
@@ -246,7 +248,10 @@ class Restorer(nn.Module):
             image = (
                 (image[:, image.shape[1] // 2, None] if is_grey else to_rgb(image)).detach().clone()
             )
-            return self.adaptation.adapt(self.backbone, image, _OnDemand(photos, self.device))
+            references = _OnDemand(photos, self.device)
+            return self.adaptation.adapt_for_scale(
+                self.backbone, image, references, self._scale(scale)
+            )
 
     def _restore(
         self,

@@ -77,7 +77,8 @@ class FrameRestorer:
             adapts |= batch.is_cut
             is_due = adapts and batch.is_key and since_adapting >= _FEWEST_FOR_AN_ADAPTATION
             if is_due and batch.frames[0].std() > _LEAST_CONTRAST:
-                backbone, adapts, since_adapting = restorer._adapted(images, self._photos), False, 0
+                backbone = restorer._adapted(images, self._photos, self._size[0] / images.shape[2])
+                adapts, since_adapting = False, 0
             since_adapting += len(images)
             motions, last = torch.cat(batch.motions).to(images), track
             track = last and last.followed(None if batch.is_key else motions)
