@@ -3,6 +3,7 @@
 python benchmarks/photos.py [PART]...
 """
 
+import math
 import sys
 from collections.abc import Iterable
 from statistics import fmean
@@ -16,6 +17,7 @@ from rebair_sdk.data import Degradation
 from rebair_sdk.data.scenes import Scene, as_target
 from rebair_sdk.evaluation.cases import make_case
 from rebair_sdk.io import read_photo
+from rebair_sdk.ops import resize, scaled, size_of
 from rebair_sdk.ops.metrics import rgb_psnr
 
 RESTORER = wrap("blind")
@@ -57,12 +59,26 @@ def over_the_input(name: str, damage: Degradation, scenes: list[Scene] = EVAL_SC
     show(f"{name}, gain over the input", gains)
 
 
+def long_shake() -> None:
+    """No set here has two real views of 3 megapixels, so scenes are enlarged to that."""
+    gains = []
+    for scene in EVAL_SCENES[1::5]:
+        photos = [read_photo(path) for path in scene.photos[:2]]
+        zoom = math.sqrt(3e6 / math.prod(size_of(photos[0])))
+        target, reference = (resize(x, scaled(size_of(x), zoom)).clamp(0, 1) for x in photos)
+        image = Degradation("shake:40")(target, 1, np.random.default_rng(len(gains)))
+        gains.append(psnr(RESTORER(image, reference, 1), target) - psnr(image, target))
+        print(f"  {scene.name}: {gains[-1]:+.2f}", flush=True)
+    show("Shake along 40 pixels at 3 megapixels, gain over the input", gains)
+
+
 PARTS = {
     "real-noise": real_noise,
     "left-alone": left_alone,
     "original": original,
     "jpeg92": lambda: over_the_input("JPEG 92", Degradation("jpeg:92")),
     "shake": lambda: over_the_input("Shake along 11 pixels", Shake()),
+    "long-shake": long_shake,
     "real-zoom": lambda: over_the_input("Real zoom", Degradation(), REAL_ZOOM),
 }
 

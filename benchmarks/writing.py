@@ -4,7 +4,6 @@ python benchmarks/writing.py [--validation] [--sheet PICTURE.png] [--addon FOLDE
 """
 
 import argparse
-import os
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -24,7 +23,7 @@ from rebair_sdk.ops import resize, to_rgb
 
 SIZE, SIGN = (160, 256), Region(56, 32, 104, 224)
 HEIGHTS, QUALITIES, DIGIT_HEIGHT = (14, 20, 28), (75, 85, 95), 0.73
-FONT = os.environ.get("FONT", "DejaVuSans.ttf")
+FONT = "DejaVuSans.ttf"
 """Not the one that the add-on was trained with."""
 NUMBERS = [("KE 3650", "KF 8906"), ("368", "895"), ("41 729", "47 120")]
 ONE_DIGIT = [("5172", "5772"), ("2083", "2063")]

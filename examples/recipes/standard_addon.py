@@ -129,7 +129,7 @@ def show(progress: Progress) -> None:
         print(f"step {progress.done}: loss {progress.loss:.3f}. {progress.verdict()}", flush=True)
 
 
-def main(shared: Path, run: Path, start: str, **changes: float | None) -> None:
+def main(shared: Path, run: Path, start: str, blend: float = 0, **changes: float | None) -> None:
     data, is_new = shared / "data", start == "nothing"
     config = FROM_NOTHING if is_new else FINE_TUNING
     config = config.replace(**{name: value for name, value in changes.items() if value})
@@ -139,8 +139,11 @@ def main(shared: Path, run: Path, start: str, **changes: float | None) -> None:
     restorer = wrap(data / "weights/DCTLSA_x4.pth", addon=addon, split="image", matchers=matcher)
     if not is_new:
         revive(restorer, data)
+    before = {name: w.clone() for name, w in restorer.network.addon.state_dict().items()}
     folders, also = [data / name for name in FOLDERS], further_tasks(shared)
     last = train(restorer, folders, run, config, also=also, train_matcher=is_new, on_progress=show)
+    for name, weight in restorer.network.addon.state_dict().items():
+        weight.lerp_(before[name], 0 if is_new else blend)
     save_half(restorer.network.addon, run / "weights/standard" / WEIGHTS)
     (run / "weights/standard" / CONFIG).write_bytes((run / CONFIG).read_bytes())
     if is_new:
@@ -153,6 +156,9 @@ if __name__ == "__main__":
     parser.add_argument("shared", type=Path)
     parser.add_argument("run", type=Path)
     parser.add_argument("--start", default="auto")
+    parser.add_argument(
+        "--blend", type=float, default=0, help="The share of the start to mix back in at the end."
+    )
     parser.add_argument("--learning-rate", type=float)
     for name in ("--steps", "--batch-size", "--crop", "--seed"):
         parser.add_argument(name, type=int)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rebair_sdk.ops import WIDE, blur, pad_to, resize, scaled, size_of, to_grey
+from rebair_sdk.ops import WIDE, blur, pad_to, resize, scaled, size_of, to_grey, upsample_to
 from rebair_sdk.ops.filters import convolve_each
 
 _MOST_PIXELS = 3_000_000
@@ -17,38 +17,43 @@ _ROUNDING = 1e-6
 """In squared units of 0..1: about what 8 bits leave."""
 _TOLERANCE, _LEAST_ERROR = 2.5, 1.5e-5
 """The fall-back starts at this many times the expected error, and is whole at twice that."""
-_MARGIN = 4
-"""In pixels of the result: so much around a contradiction falls back too."""
+_CELL = 4
+"""In pixels of the result. Judged more finely, a camera's own sharpening would seem false."""
 _EVEN_SHARE, _GROWTH = 0.3, 0.4
 """Part of the error is the same everywhere. The rest grows with the texture, as JPEG's does."""
-_UNEXPLAINED = {"texture": 0.1, "hidden": 0.03}
+_UNEXPLAINED = {"texture": 0.1, "hidden": 0.05}
 """A real camera is no single blur. It may leave these shares of the input's texture, and of what
 the blur hides."""
 
 
 @torch.no_grad()
 def consistency(images: Tensor, restored: Tensor, result: Tensor) -> Tensor:
-    """N x 1 x h x w in 0..1: 0 where `result`, degraded as `images` were, is unlike them.
+    """N x 1 x cells in 0..1: 0 where `result`, degraded as `images` were, is unlike them.
 
     `images` are N x C x h x w. `restored`, the backbone's output, and `result` share any size.
     """
     size = min(size_of(images), size_of(result))
     size = scaled(size, min(math.sqrt(_MOST_PIXELS / math.prod(size)), 1))
-    margin = max(round(_MARGIN * size[0] / result.shape[2]), 1)
+    cell = max(round(_CELL * size[0] / result.shape[2]), 1)
     image, restored, result = (to_grey(resize(x, size)) for x in (images, restored, result))
     predicted = convolve_each(result, _blur_between(result, image))
     planes = torch.cat([image - predicted, image - restored, image], 1)
     # Brightness is the backbone's business.
-    planes = torch.cat([planes - blur(blur(planes, WIDE), WIDE), result - predicted], 1)
-    error, removed, texture, hidden = blur(planes.square_(), WIDE).split(1, 1)
+    broad = blur(blur(F.avg_pool2d(planes, cell, ceil_mode=True), WIDE), WIDE)
+    missed, taken, own = (planes - upsample_to(broad, cell, size)).split(1, 1)
+    squares = torch.cat([missed, taken, own, result - predicted], 1).square_()
+    planes = torch.cat([squares, 2 * missed * (missed - own)], 1)
+    planes = blur(F.avg_pool2d(planes, cell, ceil_mode=True), WIDE)
+    error, removed, texture, hidden, invented = planes.split(1, 1)
     allowance = _UNEXPLAINED["texture"] * texture + _UNEXPLAINED["hidden"] * hidden + _LEAST_ERROR
     texture = (texture + _ROUNDING) ** _GROWTH
     spread = _EVEN_SHARE + (1 - _EVEN_SHARE) * texture / texture.mean((2, 3), True)
     # By its root, which the places that are sought hardly raise.
     typical = (error / spread).sqrt().mean((2, 3), True).square()
     expected = typical * spread + removed + allowance
-    excess = (error / (_TOLERANCE * expected) - 1).clamp_(0, 1)
-    return 1 - blur(F.max_pool2d(excess, 2 * margin + 1, 1, margin))
+    # Only what the result has and the input lacks counts. An add-on may remove specks.
+    excess = (error.minimum(invented) / (_TOLERANCE * expected) - 1).clamp_(0, 1)
+    return 1 - blur(F.max_pool2d(excess, 3, 1, 1))
 
 
 def _blur_between(sharp: Tensor, soft: Tensor) -> Tensor:
@@ -62,6 +67,6 @@ def _blur_between(sharp: Tensor, soft: Tensor) -> Tensor:
     blocks = (blocks - blocks.mean((4, 5), True)) * window.outer(window)
     ours, theirs = torch.fft.rfft2(blocks).split(1, 1)
     # Frequencies that neither has pass unchanged.
-    floor = _ROUNDING * side**2
+    floor = _ROUNDING * side**2 / 1000
     shared, own = ((other * ours.conj()).mean((2, 3)) + floor for other in (theirs, ours))
     return torch.fft.fftshift(torch.fft.irfft2(shared / own, (side, side)), (2, 3))

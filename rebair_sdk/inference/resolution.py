@@ -12,7 +12,7 @@ _SMALLEST_SIDE = 128
 """A photo is not reduced to less."""
 _FACTORS = (2, 4, 8, 16)
 _DIRECTIONS, _BLOCKS_ACROSS, _STRONGEST = 12, 24, 6
-_SHARP_ENOUGH = 0.33
+_SHARP_ENOUGH = 0.4
 """Edges this steep, against those at the coarsest size, are within what the add-on can mend."""
 _FAINTEST_EDGE = 0.02
 

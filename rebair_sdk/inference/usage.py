@@ -26,8 +26,8 @@ _NOT_FOUND = (
     "part that they share."
 )
 _TOO_DIFFERENT = (
-    "it shows the scene, but is too blurry, or differs too much in viewpoint, light or content. "
-    "Use a sharp photo from nearer the same spot."
+    "it shows the scene, but is no sharper than the photo, or differs too much in viewpoint, light "
+    "or content. Use a sharper photo from nearer the same spot."
 )
 _NOTHING_NEW = (
     "it fits, but has no detail that the photo lacks. Use a nearer or sharper photo, or a larger "

@@ -53,7 +53,7 @@ def restorer(device):
 def test_the_shipped_weights_give_their_golden_output(restorer, device):
     """Any change to the planes or the arithmetic would spoil the weights, and shows here.
 
-    The file was made by the code that trained them, which has no rule for blurry references.
+    The file was made when they were trained, without the rule for blurry references.
     """
     for stage in restorer.addon.stages:
         stage.least_sharpness = 0

@@ -271,8 +271,8 @@ def test_the_addons_tiles_shrink_when_memory_runs_out(monkeypatch):
 def test_an_addon_that_overflows_runs_again_in_float32(monkeypatch):
     forward, arguments = Addon.forward, (photo(12, 12), [photo(48, 48)])
 
-    def overflowing(self, draft, find_matches, precision, only):
-        refined = forward(self, draft, find_matches, precision, only)
+    def overflowing(self, draft, find_matches, precision, *rest):
+        refined = forward(self, draft, find_matches, precision, *rest)
         return refined._replace(images=[refined.image / (precision == "fp32")])
 
     monkeypatch.setattr(Addon, "forward", overflowing)

@@ -78,12 +78,12 @@ def buggy(*_):
 def test_a_plugins_bug_is_blamed_on_the_plugin(rebair, tmp_path):
     hooks = claim_by_keys({"conv_last.weight"}, buggy, buggy)
     plugin = SimpleNamespace(rebair_claim_weights=hooks[0], rebair_claim_module=hooks[1])
-    model, demo = EDSR(2, 8, 1), ("demo", "-o", tmp_path)
+    model, line = EDSR(2, 8, 1), ("eval", tmp_path, "--backbone", "tiny-edsr-x4")
     with using_plugin(plugin, "mine"):
         with pytest.raises(RebairError, match=r"plugin 'mine' failed.*NameError.*torhc.*\"none\""):
             wrap(model)
         assert wrap(model, plugin="none").backbone.spec.split is None
-        (status, _, plain), (_, _, traced) = rebair(*demo), rebair("--debug", *demo)
+        (status, _, plain), (_, _, traced) = rebair(*line), rebair("--debug", *line)
     assert (status, "Traceback" in plain, "in buggy" in traced) == (1, False, True)
     with offering("mine", buggy), pytest.raises(RebairError, match=r"offers.*'mine'.*NameError"):
         wrap("mine")

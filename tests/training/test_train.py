@@ -254,13 +254,18 @@ def test_the_command_fine_tunes_the_shipped_addon_and_a_preset_starts_from_nothi
         ) == (0, True)
         return described["addon"]["preset"], described["split"], own > shipped - 1
 
-    assert run("tuned") == ("standard", "features", True)
+    assert run("tuned") == ("standard", "image", True)
+    assert run("edsr", "--backbone", "tiny-edsr-x4") == ("standard", "features", True)
     assert run("new", "--config", "from-nothing", "--split", "image") == (
         "standard",
         "image",
         False,
     )
-    assert run("tiny", "--preset", "tiny") == ("tiny", "features", False)
+    assert run("tiny", "--preset", "tiny", "--backbone", "tiny-edsr-x4") == (
+        "tiny",
+        "features",
+        False,
+    )
     assert (
         "after 2 steps"
         in rebair("train", "--data", scenes, "-o", tmp_path / "tiny", "--steps", 2)[1]

@@ -265,7 +265,7 @@ def test_of_many_writers_that_may_not_replace_exactly_one_wins():
 @pytest.mark.parametrize(
     ("path", "message"),
     [
-        (io.BytesIO(), "BytesIO is not a path"),
+        (io.BytesIO(), "BytesIO>: give format="),
         (None, "is not a path"),
         ("a\0.png", "null character"),
         ("a" * 252 + ".png", "name too long"),
