@@ -46,7 +46,8 @@ def write_clip(path: Path, photo: Tensor, frames: int) -> None:
     """Without loss."""
     with av.open(str(path), "w") as file:
         stream = file.add_stream("ffv1", 24, pix_fmt="bgr0")
-        stream.height, stream.width = small = ops.scaled(SIZE, 1 / SCALE)
+        small = ops.scaled(SIZE, 1 / SCALE)
+        stream.codec_context.height, stream.codec_context.width = small
         for target, _ in pan(photo, frames):
             pixels = ops.to_bytes(ops.resize(target, small))[0].permute(1, 2, 0).contiguous()
             file.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.numpy(), "rgb24")))
@@ -103,7 +104,7 @@ def peak_memory(folder: Path, frames: int) -> None:
     """Of this process, in which nothing else has run."""
     write_clip(folder / "clip.mkv", read_photo(SCENE / "target.png"), frames)
     still = sorted(SCENE.glob("ref*"))[0]
-    restore_video(wrap("tiny-edsr-x4"), folder / "clip.mkv", folder / "out.mp4", still)
+    restore_video(wrap("blind"), folder / "clip.mkv", folder / "out.mp4", still)
     print(f"{frames} frames: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MB")
 
 
@@ -112,7 +113,7 @@ def main() -> None:
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--scenes", default="*", help="A pattern for their names.")
     parser.add_argument("--frames", type=int, default=18)
-    parser.add_argument("--backbone", default="tiny-edsr-x4")
+    parser.add_argument("--backbone", default="blind")
     parser.add_argument("--quality", default="best", help="Of the video. Photos get the best.")
     parser.add_argument("--memory", type=int, nargs="?", const=0, metavar="FRAMES")
     options = parser.parse_args()

@@ -43,7 +43,8 @@ def write_clip(
         stream = file.add_stream(codec, 25, options, pix_fmt=layout)
         if path.suffix not in (".avi", ".mpg"):
             stream.codec_context.time_base = TICK
-        (stream.height, stream.width), stream.thread_count = ops.size_of(images[0]), 1
+        encoder = stream.codec_context
+        (encoder.height, encoder.width), encoder.thread_count = ops.size_of(images[0]), 1
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
         if rotation:

@@ -27,7 +27,7 @@ def muxer_for(path: Path) -> str:
 def open_input(path: Path) -> InputContainer:
     limits = {"protocol_whitelist": "file", "format_whitelist": _DEMUXERS}
     try:
-        return av.open(_url(path), container_options=limits, metadata_errors="replace")
+        return av.open(_url(path), container_options=limits)
     except av.FFmpegError as error:
         raise RebairError(
             f"Cannot read the video {path}: it is cut off, damaged, or not a video of a known "

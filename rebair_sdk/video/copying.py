@@ -90,7 +90,7 @@ class CopiedParts:
             packet.pts, packet.dts = (
                 None if time is None else time - start for time in (packet.pts, packet.dts)
             )
-            packet.stream = copies[packet.stream.index]
+            packet.stream = copies[packet.stream_index]
             yield packet
 
 
@@ -111,4 +111,4 @@ def _fits(stream: Stream, muxer: str) -> bool:
 def _subtitles_with_positions(file: InputContainer) -> set[int]:
     subtitles: Sequence[Stream] = file.streams.subtitles
     packets = file.demux(list(subtitles)) if subtitles else ()
-    return {p.stream.index for p in packets if p.size and _POSITION_IN_TEXT.search(bytes(p))}
+    return {p.stream_index for p in packets if p.size and _POSITION_IN_TEXT.search(bytes(p))}

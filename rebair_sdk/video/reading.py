@@ -8,8 +8,9 @@ from fractions import Fraction
 from itertools import chain, islice
 
 import av
-from av import VideoFrame, VideoStream
+from av import AVRational, VideoFrame, VideoStream
 from av.container import InputContainer
+from av.filter import Graph
 from av.stream import Disposition
 from torch import Tensor
 
@@ -47,16 +48,18 @@ class Video:
             if is_cut_off(file, path):
                 raise self._cut_off()
             stream = self.stream_in(file)
-            check_size((stream.height, stream.width), str(path))
+            check_size((stream.codec_context.height, stream.codec_context.width), str(path))
             first = next(frames)
             self.size, self.is_interlaced = (first.height, first.width), first.interlaced_frame
             self.colours, self.orientation = Colours.of(first, str(path)), Orientation.of(first)
-            self.pixel_shape = stream.sample_aspect_ratio
+            self.pixel_shape = _fraction(stream.sample_aspect_ratio)
             self.start = Fraction(file.start_time or 0, av.time_base)
             # Each field of an interlaced frame is a moment of its own.
             fields = 1 + self.is_interlaced
-            self.rate = (stream.guessed_rate or stream.average_rate or _USUAL_RATE) * fields
-            self.time_base = Fraction(stream.time_base or 1 / _USUAL_RATE) / fields
+            self.rate = (
+                _fraction(stream.guessed_rate or stream.average_rate) or _USUAL_RATE
+            ) * fields
+            self.time_base = (_fraction(stream.time_base) or 1 / _USUAL_RATE) / fields
         if any(component.is_alpha for component in first.format.components):
             warnings.warn(f"The transparency of {path} is left out.", RebairWarning, stacklevel=2)
 
@@ -93,12 +96,13 @@ class Video:
 
     def _decoded(self, file: InputContainer) -> Generator[VideoFrame, None, None]:
         stream, count, seconds, end = self.stream_in(file), 0, 0.0, Fraction(0)
-        stream.thread_type = "SLICE"  # With a thread for each frame, errors come late or never.
+        # With a thread for each frame, errors come late or never.
+        stream.codec_context.thread_type = "SLICE"
         try:
             for packet in file.demux():
                 if packet.pts is not None:
                     end = max(end, (packet.pts + (packet.duration or 0)) * packet.time_base)
-                if packet.stream.index != stream.index:
+                if packet.stream_index != stream.index:
                     continue
                 frames = []
                 # A recording may begin with frames whose key frame it lacks.
@@ -135,13 +139,18 @@ def read_frames(path: PathLike) -> Iterator[Frame]:
     return Video(path).frames()
 
 
+def _fraction(ratio: AVRational) -> Fraction | None:
+    """FFmpeg gives zero for what it does not know."""
+    return Fraction(ratio.num, ratio.den) if ratio else None
+
+
 def _deinterlaced(frames: Iterable[VideoFrame]) -> Iterator[VideoFrame]:
     """A frame for each field, with times in half the time base."""
     graph = None
     for frame in chain(frames, [None]):
         if graph is None:
             assert frame
-            graph = av.filter.Graph()
+            graph = Graph()
             source = graph.add_buffer(
                 None, frame.width, frame.height, frame.format, time_base=frame.time_base
             )

@@ -157,6 +157,13 @@ def test_positions_are_left_out_unless_asked_for(doubler, tmp_path, keep):
     assert b"Lake" in result.path.read_bytes()
 
 
+def test_a_title_that_is_not_utf8_is_no_obstacle(doubler, tmp_path):
+    clip = write_clip(tmp_path / "a.mp4", pan(4), tags={"title": "Zxrich"})
+    clip.write_bytes(clip.read_bytes().replace(b"Zxrich", "Zürich".encode("latin-1")))
+    result = restore_video(doubler, clip, tmp_path / "b.mp4")
+    assert "Zürich".encode("latin-1") in result.path.read_bytes()
+
+
 def test_subtitles_and_chapters_are_copied_where_they_fit(doubler, tmp_path):
     clip = write_clip(tmp_path / "a.mkv", pan(4), subtitle="Hello", chapter="One")
     result = restore_video(doubler, clip, tmp_path / "b.mkv")
