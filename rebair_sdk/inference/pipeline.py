@@ -59,6 +59,8 @@ class PipelineOutput(NamedTuple):
     """The references whose place in that image was found."""
     coverage: Tensor | None = None
     """N x 1 x H/4 x W/4 in 0..1: where any reference that is in use reaches."""
+    recovered: Tensor | None = None
+    """The part of `image` that undoing a blur brought out of the input. For single images."""
 
 
 def unrefined(restored: Tensor, references: int) -> PipelineOutput:
@@ -85,7 +87,6 @@ class Pipeline(NamedTuple):
         self,
         run_network: RunNetwork,
         photos: Sequence[Sequence[Reference]],
-        strength: float,
         keeps_usage: bool,
     ) -> PipelineOutput:
         """`photos` has a list for each image. `run_network` calls the network."""
@@ -94,7 +95,7 @@ class Pipeline(NamedTuple):
             fitting = self.backbone.tile_side(self.images, self.size)
             if fitting < max(size_of(self.images)):
                 side = min(side, round(fitting * self.scale))
-        work = partial(self._run, run_network, photos, strength, keeps_usage, side)
+        work = partial(self._run, run_network, photos, keeps_usage, side)
         return in_tiles_that_fit(work, side)
 
     def place(
@@ -137,7 +138,6 @@ class Pipeline(NamedTuple):
         self,
         run_network: RunNetwork,
         photos: Sequence[Sequence[Reference]],
-        strength: float,
         keeps_usage: bool,
         first_side: int,
         side: int,
@@ -169,7 +169,7 @@ class Pipeline(NamedTuple):
             refined, shares = run(*inputs, **hints)
             if self.network.precision != "fp32" and not is_finite(refined):
                 refined, shares = self.network(*inputs, **hints, precision="fp32")
-            changes = strength * with_channels(refined - inputs[0], restored.shape[1])
+            changes = with_channels(refined - inputs[0], restored.shape[1])
             for index, one in enumerate(chunk):
                 add_blended(output[one.image, None], changes[index, None], one.tile, TILE_FEATHER)
             add_coverage(coverage, shares.detach(), inputs[-1], [(p.image, p.tile) for p in chunk])

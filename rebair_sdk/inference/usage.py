@@ -64,7 +64,10 @@ class Detail(NamedTuple):
 
     @classmethod
     def of(cls, outcome: PipelineOutput) -> "Detail":
-        strips = (picture.split(_ROWS_AT_ONCE, 2) for picture in (outcome.image, outcome.restored))
+        own = (
+            outcome.restored if outcome.recovered is None else outcome.restored + outcome.recovered
+        )
+        strips = (picture.split(_ROWS_AT_ONCE, 2) for picture in (outcome.image, own))
         moments = torch.cat([_moments(*pair) for pair in zip(*strips, strict=True)], 2)
         change, mean, square = blur(moments)[0].cpu()
         new = change / ((square - mean.square()).clamp(min=0) + change / 4 + VISIBLE_CHANGE**2 * 4)

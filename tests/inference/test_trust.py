@@ -145,5 +145,5 @@ def test_a_long_shake_is_undone_with_a_second_view(restorer):
     target, reference = (read_photo(path)[..., 60:444, 150:550] for path in (LEFT, RIGHT))
     image = degraded(target, "shake:40")
     result = restorer.restore(image, reference, 1)
-    assert psnr(result.image, target) > psnr(image, target) + 1.2
+    assert psnr(result.image, target) > psnr(image, target) + 2
     assert torch.equal(result.backbone_image, restorer(image, scale=1))
