@@ -47,9 +47,9 @@ def summary(rows: Sequence[Row]) -> str:
     return f"{fmean(gains):+.2f} ({min(gains):+.2f})"
 
 
-def suites(scenes: Sequence[Scene], **options: object) -> None:
+def suites(scenes: Sequence[Scene], names: Sequence[str], **options: object) -> None:
     score = Scorer(adapting(**options), references="none")
-    for suite in ("div2k-c", "div2k-mc"):
+    for suite in names:
         everything = []
         for damage in Degradation(suite).domains:
             everything += (rows := [score(scene, damage) for scene in scenes])
@@ -153,9 +153,8 @@ PARTS = {
     "real-noise": real_noise,
     "left-alone": left_alone,
     "blind": default_backbone,
-    "domain": lambda: suites(SCENES, mode="domain"),
-    "image": lambda: suites(SCENES, mode="image"),
-    "paper": lambda: suites(SCENES[::4], mode="domain", preset="paper"),
+    "domain": lambda: suites(SCENES, ["div2k-c"], mode="domain"),
+    "image": lambda: suites(SCENES, ["div2k-c", "div2k-mc"], mode="image"),
     "tiny": lambda: one_image(TINY),
     "dctlsa": lambda: one_image(DCTLSA),
     "references": with_references,

@@ -89,7 +89,7 @@ class Srtta(Adaptation):
             _check_fit(start, backbone, fingerprint)
             method, damage = self._method_for(backbone, fingerprint, scale), self.diagnose(image)
             if self._named is None and self.config.preset == "default":
-                damage = damage.sparing_softness(scale)
+                damage = damage.sparing_softness(scale, self.config.mode == "domain")
             if damage.is_soft and not damage.kinds:
                 return _unchanged(backbone, _SOFT)
             if not damage.kinds:

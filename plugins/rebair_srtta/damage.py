@@ -86,12 +86,13 @@ class Damage:
             strengths = strengths._replace(impulse=amount)
         return replace(self, kinds=frozenset(named), strengths=strengths, is_named=True)
 
-    def sparing_softness(self, scale: float) -> "Damage":
+    def sparing_softness(self, scale: float, is_shared: bool) -> "Damage":
         """Without the blur that may be the photo's nature, since sharpening that does harm.
 
         A photo that keeps its size, or still has its camera's noise, may have any amount of it.
+        Where the user says that photos share their damage, slight blur is part of that.
         """
-        is_slight = self.strengths.blur < max(_SOFTEST / scale, _LEAST_SURE_BLUR)
+        is_slight = not is_shared and self.strengths.blur < max(_SOFTEST / scale, _LEAST_SURE_BLUR)
         if "blur" in self.kinds and (is_slight or scale <= 1 or "camera" in self.kinds):
             return replace(self, kinds=self.kinds - {"blur"}, is_soft=True)
         return self

@@ -92,6 +92,13 @@ def test_a_photo_that_is_only_soft_is_left_alone(blur, scale):
     assert torch.equal(result.image, restorer.backbone.at_size(image, size_of(TARGET)))
 
 
+def test_slight_blur_is_removed_from_a_domain_and_not_from_one_photo():
+    image = damaged("blur:1.3,bicubic", scale=2)
+    assert "nothing was adapted" in quick().restore(image).adaptation
+    restorer = wrap("tiny-edsr-x2", adapt=load_adaptation("srtta", mode="domain", steps=30))
+    assert psnr(restorer(image), TARGET) > psnr(wrap("tiny-edsr-x2")(image), TARGET) + 0.5
+
+
 def test_a_soft_photo_is_sharpened_on_request():
     image = damaged("blur:1", scale=1)
     assert "only soft" in quick().restore(image, scale=1).adaptation
