@@ -76,6 +76,19 @@ def in_python(folder: Path) -> None:
         report(f"{name}, restore and save", *breakdown(work))
 
 
+def default(folder: Path) -> None:
+    """`blind`, which also takes a shaken photo at its own size."""
+    restorer, arguments = wrap("blind"), job(*JOBS["standard job"])
+    report("blind, standard job, tensors", seconds(partial(restorer, *arguments)))
+    restore_command("blind, standard job", *as_files(folder / "small", *arguments))
+    for name, length in (("1.2 MP", 16), ("12 MP", 50)):
+        size = JOBS[name][:2]
+        sharp = resize(read_photo(SCENE / "target.png"), size)
+        image = Degradation(f"shake:{length}")(sharp, 1, np.random.default_rng(0))
+        files = as_files(folder / name, image, job(*size, 1)[1])
+        restore_command(f"blind, {name}, shaken", *files, "--scale=1")
+
+
 def calls(folder: Path) -> None:
     """What decides the time on a GPU."""
     counter = runpy.run_path(str(Path(__file__).parents[1] / "tests/device_work.py"))["DeviceWork"]
@@ -159,6 +172,7 @@ PARTS = {
         paper_model,
         commands,
         in_python,
+        default,
         calls,
         many,
         phone,

@@ -10,7 +10,7 @@ from rebair_sdk import registry
 def code_digest() -> str:
     """Of the source of this package and of every plugin, wherever they are installed."""
     files = list(Path(__file__).parents[1].rglob("*.py"))
-    for plugin in registry.manager().get_plugins():
+    for _, plugin in registry.manager().list_name_plugin():
         if name := getattr(inspect.getmodule(plugin), "__file__", None):
             file = Path(name)
             files += file.parent.rglob("*.py") if file.stem == "__init__" else [file]
