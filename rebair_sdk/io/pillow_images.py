@@ -1,6 +1,7 @@
 """PIL images, and the files that Pillow reads: JPEG, WebP, AVIF, GIF and BMP."""
 
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,15 +18,26 @@ from rebair_sdk.io.metadata import Metadata, gather, optional
 from rebair_sdk.io.picture import Picture, check_size
 
 Opener = Callable[[Path], ImageFile]
-"""A format's own class. `Image.open` refuses pictures that are within our limit."""
+"""A format's own class."""
 
+_LIMIT_LIFTED = threading.Lock()
 # A gamma of about 2.2 is how most programs write sRGB.
 _USUAL_GAMMAS = (2.19, 2.23)
 
 
+def opened(opener: Opener, path: Path) -> ImageFile:
+    """Only the header is read. Pillow's limit is below ours, and below a phone's 200 megapixels."""
+    with _LIMIT_LIFTED:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return opener(path)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
 def read(opener: Opener, path: Path, with_exif: bool, scale: float) -> Picture:
     try:
-        with opener(path) as image:
+        with opened(opener, path) as image:
             check_size(image.size[::-1], str(path), scale)
             if image.format != "TIFF":  # Whose further pages may be previews.
                 check_one_picture(getattr(image, "n_frames", 1), path)

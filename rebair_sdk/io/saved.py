@@ -8,7 +8,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from rebair_sdk.io import oiio_files, tiff
+from rebair_sdk.io import oiio_files, pillow_images, tiff
 from rebair_sdk.io.arrays import damaged
 from rebair_sdk.io.pillow_images import Opener
 
@@ -25,7 +25,7 @@ def software_of(path: Path) -> str:
     """What a file says that it was made with."""
     try:
         if (suffix := path.suffix.lower()) in _OPENERS:
-            with _OPENERS[suffix](path) as image:
+            with pillow_images.opened(_OPENERS[suffix], path) as image:
                 return str(Image.Image.getexif(image).get(Base.Software, ""))
         if suffix in (".tif", ".tiff"):
             with path.open("rb") as raw:

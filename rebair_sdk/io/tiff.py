@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from PIL.ExifTags import Base
-from PIL.TiffImagePlugin import ImageFileDirectory_v1, ImageFileDirectory_v2, TiffImageFile
+from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
 
 from rebair_sdk.errors import RebairError
 from rebair_sdk.io import exif, iptc, oiio_files, pillow_images, profiles
@@ -81,15 +81,18 @@ def _invert(pixels: NDArray[Any], path: Path) -> None:
 
 
 def directory(file: IO[bytes]) -> tuple[Image.Exif, dict[int, bytes]]:
-    """The first page's tags, and their bytes as stored. `TiffImageFile` refuses float colour."""
+    """The first page's tags, and its XMP and IPTC. `TiffImageFile` refuses float colour."""
     header = file.read(16)
     is_big = b"+" in header[2:4]
-    stored, tags = ImageFileDirectory_v1(header[: 16 if is_big else 8]), Image.Exif()
+    stored, tags = ImageFileDirectory_v2(header[: 16 if is_big else 8]), Image.Exif()
     tags.bigtiff, tags.endian = is_big, "<" if header.startswith(b"II") else ">"
     tags.load_from_fp(file, stored.next)
     file.seek(stored.next)
     stored.load(file)
-    return tags, stored.tagdata
+    # Photoshop declares IPTC's bytes as 32-bit numbers.
+    packets = [tag for tag in (Base.XMLPacket, Base.IPTCNAA) if tag in stored]
+    stored.tagtype.update(dict.fromkeys(packets, _BYTE))
+    return tags, {tag: stored[tag] for tag in packets}
 
 
 def _metadata(path: Path, tags: Image.Exif, stored: dict[int, bytes]) -> Metadata:

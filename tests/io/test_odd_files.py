@@ -16,6 +16,7 @@ from torch import nn
 from helpers import stereo_pair
 from rebair_sdk import RebairError, psnr, wrap
 from rebair_sdk.io import Picture, as_picture, read_picture, write_picture
+from rebair_sdk.io.saved import software_of
 from rebair_sdk.io.tone_curves import from_srgb
 from rebair_sdk.ops import resize
 from rebair_sdk.testing import photo
@@ -158,7 +159,8 @@ def test_a_tiff_in_which_zero_is_white(tmp_path, storage):
 def test_a_tiff_in_another_mode_shows_its_colours(tmp_path, mode):
     image = FRAMES[0].quantize().convert(mode) if mode == "PA" else FRAMES[0].convert(mode)
     image.save(tmp_path / "a.tif")
-    assert (read_picture(tmp_path / "a.tif").colour - photo(24, 32)).abs().mean() < 0.008
+    due = as_picture(FRAMES[0].quantize()).colour if mode == "PA" else photo(24, 32)
+    assert (read_picture(tmp_path / "a.tif").colour - due).abs().mean() < 0.008
 
 
 def test_alpha_is_premultiplied_only_where_a_tiff_says_so(tmp_path):
@@ -169,7 +171,9 @@ def test_alpha_is_premultiplied_only_where_a_tiff_says_so(tmp_path):
 
 
 def test_a_bmps_padding_is_no_alpha(tmp_path):
-    Image.fromarray(RGBA).save(tmp_path / "a.bmp")
+    pixels = RGBA[::-1, :, [2, 1, 0, 3]].tobytes()
+    header = struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + len(pixels), 54, 40, 32, 24, 1, 32)
+    (tmp_path / "a.bmp").write_bytes(header + pixels)
     np.testing.assert_array_equal(read_picture(tmp_path / "a.bmp").to_array(), RGB)
     with pytest.raises(RebairError, match="transparency"):
         write_picture(as_picture(RGBA), tmp_path / "b.bmp")
@@ -238,6 +242,14 @@ def test_a_float_tiffs_profile_says_whether_it_is_light(tmp_path):
     for name in ("b.png", "b.exr"):
         with pytest.raises(RebairError, match="highlights would clip, so use TIFF"):
             write_picture(read_picture(path), tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".webp", ".png", ".tif"])
+def test_pillows_own_limit_neither_holds_nor_changes(tmp_path, monkeypatch, suffix):
+    write_picture(Picture(photo(24, 32)), path := tmp_path / f"a{suffix}", stamp="ours")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert (read_picture(path).colour.shape[2:], software_of(path)) == ((24, 32), "ours")
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 def test_a_photo_too_large_for_its_scale_is_refused_from_its_header(rebair, tmp_path, monkeypatch):
