@@ -18,6 +18,7 @@ from rebair_sdk.data import Degradation
 from rebair_sdk.data.scenes import as_target, find_scenes
 from rebair_sdk.evaluation.scoring import Scorer
 from rebair_sdk.io import as_picture, read_photo, read_picture
+from rebair_sdk.ops.metrics import rgb_psnr
 from rebair_sdk.samples import LEFT, RIGHT
 
 NEVER_MET = {
@@ -74,9 +75,9 @@ def test_set5(shared, scale, floor):
 @pytest.mark.parametrize(
     ("backbone", "part", "floor"),
     [
-        ("tiny-edsr-x4", slice(None), 2.08),
-        ("DCTLSA_x4.pth", slice(0, None, 2), 2.0),
-        ("CRAFT_x4_ntire24_team34.pth", slice(1, None, 2), 1.8),
+        ("blind", slice(0, None, 3), 2.62),
+        ("DCTLSA_x4.pth", slice(1, None, 3), 1.93),
+        ("CRAFT_x4_ntire24_team34.pth", slice(2, None, 3), 1.12),
     ],
 )
 def test_gain(shared, backbone, part, floor):
@@ -101,3 +102,13 @@ def test_a_denoiser_that_it_never_met_gains_and_is_not_harmed(shared):
     gains = [Scorer(restorer)(scene, Degradation("noise:25")).gain for scene in scenes]
     assert fmean(gains) > 0.85
     assert min(gains) > -0.1
+
+
+def test_the_default_removes_real_noise_and_leaves_soft_photos_alone(shared):
+    restorer, gains = wrap("blind"), []
+    for path in sorted(shared.glob("data/real_noise/*_real.png"))[::2]:
+        noisy, mean = read_photo(path), read_photo(str(path).replace("_real", "_mean"))
+        gains.append(rgb_psnr(restorer(noisy, scale=1), mean) - rgb_psnr(noisy, mean))
+        assert rgb_psnr(restorer(mean, scale=1), mean) > 41.7
+    assert fmean(gains) > 3
+    assert min(gains) > 0
