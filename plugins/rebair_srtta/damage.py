@@ -19,7 +19,7 @@ from rebair_sdk.plugin import Degradation
 KINDS = ("blur", "noise", "jpeg", "impulse", "camera")
 _SPREAD, _BLUR_SPREAD = 0.2, 0.33
 """Of a strength's logarithm, so that an estimate need not be exact. Blur is hardest to judge."""
-_SOFTEST = 1.7
+_SOFTEST = 1.5
 """The blur, in pixels of the result, that a good photo may have by nature."""
 _LEAST_SURE_BLUR = 0.5
 """In pixels of the input."""
