@@ -16,12 +16,12 @@ from rebair_sdk.data.scenes import as_target
 from rebair_sdk.io import read_photo
 from rebair_sdk.samples import LEFT, RIGHT
 
-HOUSE, BEACH = (sorted((DATA / "train" / n).iterdir()) for n in ("boof_apartment", "boof_beach"))
+RIVER, CAVE = (sorted((DATA / "train" / n).iterdir()) for n in ("boof_kayak_a", "boof_cave"))
 # The title, the photo and its references, the damage, the scale, and the corner that is shown.
 CASES = [
     ("A quarter of the size, JPEG 85", [LEFT, RIGHT], "jpeg:85", 4, (300, 250)),
-    ("Shake along 14 pixels", HOUSE, "shake:14", 1, (110, 130)),
-    ("Camera noise", BEACH, "camera:10,jpeg:92", 1, (200, 170)),
+    ("Shake along 14 pixels", RIVER, "shake:14,noise:1", 1, (230, 400)),
+    ("Camera noise", CAVE, "camera:10,jpeg:92", 1, (170, 320)),
 ]
 WIDTH, HEIGHT, ZOOM, LINE, GAP = 190, 120, 2, 28, 6
 

@@ -52,7 +52,7 @@ TASKS = [
     Task(5, 1, SHARP, "jpeg:85-99@0.6"),
     Task(4, 1, f"enlarged:1.25-4@0.4,blur:0.3-3@0.5,defocus:1-6@0.15,{FAINT_GRAIN}", SHARP),
     Task(6, 1, A_LITTLE_SOFT, "jpeg:8-88"),
-    Task(16, 1, A_LITTLE_SOFT, "shake:6-26,noise:0-3@0.5,jpeg:75-98@0.4"),
+    Task(12, 1, A_LITTLE_SOFT, "shake:6-26,noise:0-3@0.5,jpeg:75-98@0.4"),
     Task(12, 4, A_LITTLE_SOFT, "bicubic"),
     Task(6, 2, A_LITTLE_SOFT, "bicubic"),
     Task(2, 3, A_LITTLE_SOFT, "bicubic"),

@@ -1,6 +1,7 @@
 """A blur that references reveal is undone, and one that no single kernel describes is not."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from rebair_sdk import Region, psnr, wrap
 from rebair_sdk.data import Degradation
 from rebair_sdk.inference.deconvolution import blur_radius, deconvolution
 from rebair_sdk.io import read_photo
-from rebair_sdk.ops import size_of
+from rebair_sdk.ops import resize, size_of
 from rebair_sdk.samples import LEFT
 
 SHARP = read_photo(LEFT)[..., 120:312, 250:506]
@@ -79,3 +80,26 @@ def test_it_obeys_the_mask_and_the_strength_and_is_not_credited_to_references():
     mask[:, BEYOND.left :] = True
     masked = restorer.restore(image, reference, 1, mask=mask)
     assert torch.equal(BEYOND.of(masked.image), BEYOND.of(bare))
+
+
+@pytest.mark.parametrize(("channels", "scale"), [(1, 1), (3, 1.5), (3, 0.75)])
+def test_at_any_scale_in_grey_and_while_training(channels, scale):
+    image, target = (x[:, :channels, :141, :203] for x in (degraded("shake:14"), SHARP))
+    restorer = wrap("blind").train()
+    with patch("rebair_sdk.inference.refining.deconvolution", return_value=None):
+        without = restorer(image, target[..., :150], scale)
+    output = restorer(image, target[..., :150], scale)
+    output.sum().backward()
+    target = resize(target, size_of(output))
+    assert psnr(output.detach(), target) > psnr(without.detach(), target) + 0.2
+    assert any(weight.grad is not None and weight.grad.any() for weight in restorer.parameters())
+
+
+def test_a_widely_blurred_image_in_a_batch_keeps_its_own_mask():
+    sharp = read_photo(LEFT)[..., 100:356, 250:506]
+    images = torch.cat([sharp, Degradation("shake:30")(sharp, 1, np.random.default_rng(0))])
+    restorer, masks = wrap("blind", quality="fast"), torch.zeros(2, 1, 256, 256, dtype=torch.bool)
+    masks[1, ..., 192:] = True
+    change = restorer(images, sharp, 1, mask=masks)[1] - restorer(images[1:], scale=1)[0]
+    assert change[..., :128].abs().mean() > 0.02
+    assert not change[..., 192:].any()
