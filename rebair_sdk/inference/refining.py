@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from rebair_sdk.inference.consistency import consistency
 from rebair_sdk.inference.coverage import faded
 from rebair_sdk.inference.deconvolution import LARGEST_RADIUS, blur_radius, deconvolution
+from rebair_sdk.inference.faint_changes import LEAST_ENLARGEMENT, share_of_change
 from rebair_sdk.inference.masks import on_cells
 from rebair_sdk.inference.network_runner import RunNetwork
 from rebair_sdk.inference.pipeline import Pipeline, PipelineOutput
@@ -72,6 +73,8 @@ def _refine(
     kept = kept * F.interpolate(agrees, cells, mode="bilinear", antialias=True)
     if keeps_usage:
         output.usage.copy_(output.usage * kept[0].cpu())
+    if pipeline.scale < LEAST_ENLARGEMENT:
+        kept = kept * share_of_change(restored, output.image)
     image = output.image.lerp_(restored, F.interpolate(1 - kept, size, mode="bilinear"))
 
     reduced = scaled(size_of(images), 1 / max(math.ceil(radius / LARGEST_RADIUS), 1))

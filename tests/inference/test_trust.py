@@ -101,6 +101,21 @@ def test_detail_fades_out_where_a_reference_ends(restorer):
     assert steps.diff().abs().max() < 0.3
 
 
+@pytest.mark.parametrize(
+    ("levels", "scale", "share"), [(1, 1, 0.3), (2, 1, 0.65), (3, 1, 1), (1, 2, 1)]
+)
+def test_a_faint_change_is_held_back_unless_the_photo_is_enlarged(levels, scale, share):
+    restorer, target = wrap("blind", quality="fast"), stereo_pair()[1]
+
+    def brighten_a_part(module, inputs, output):
+        output[0].copy_(inputs[0])[..., 48:96, 64:112] += levels / 255
+
+    restorer.network.register_forward_hook(brighten_a_part)
+    image = degraded(target, "noise:10", scale)
+    change = restorer(image, target, scale) - restorer(image, scale=scale)
+    assert 255 * change[..., 56:88, 72:104].mean() == pytest.approx(share * levels, rel=0.02)
+
+
 def test_its_own_original_gives_a_photo_back(restorer):
     target = stereo_pair()[1]
     assert rgb_psnr(restorer(degraded(target, "jpeg:80", 4), target), target) > 38
