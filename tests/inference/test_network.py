@@ -88,13 +88,11 @@ def test_the_network_is_what_the_restorer_runs(restorer):
         wrap("tiny-edsr-x4", addon=None).network_inputs(image, [reference])
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @torch.no_grad()
-def test_the_network_exports(device, precision):
-    network, inputs = (
-        wrap("tiny-edsr-x4", precision=precision, device=device).network,
-        fixed_inputs(device),
-    )
+def test_the_network_exports(device):
+    """test_onnx.py exports in fp32."""
+    network = wrap("tiny-edsr-x4", precision="bf16", device=device).network
+    inputs = fixed_inputs(device)
     exported = torch.export.export(network, inputs).module()
     # Which image a reference belongs to is data, and not a part of the program.
     others = (inputs[0].flip(0), inputs[1].flip(0), *inputs[2:6], 1 - inputs[6])
